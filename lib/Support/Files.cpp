@@ -1,0 +1,90 @@
+#include "kix/Support/Files.h"
+
+#include "kix/Support/Error.h"
+
+#include <array>
+#include <atomic>
+#include <cstring>
+#include <memory>
+#include <unistd.h>
+
+namespace kix {
+namespace {
+
+using File = std::unique_ptr<FILE, int (*)(FILE *)>;
+
+/// Returns errno, or 0.
+int writeBytes(const Path &path, std::string_view bytes) {
+  FILE *file = std::fopen(path.c_str(), "wbe");
+  if (!file)
+    return errno;
+  int failure = std::fwrite(bytes.data(), 1, bytes.size(), file) == bytes.size() ? 0 : errno;
+  if (std::fclose(file) != 0 && failure == 0)
+    failure = errno;
+  return failure;
+}
+
+} // namespace
+
+std::string readFile(const Path &path) {
+  File file(std::fopen(path.c_str(), "rbe"), std::fclose);
+  if (!file)
+    throw InputError("cannot read ", path.string(), ": ", std::strerror(errno));
+  std::string bytes;
+  std::array<char, 1 << 16> chunk;
+  while (size_t count = std::fread(chunk.data(), 1, chunk.size(), file.get()))
+    bytes.append(chunk.data(), count);
+  if (std::ferror(file.get()))
+    throw InputError("cannot read ", path.string(), ": ", std::strerror(errno));
+  return bytes;
+}
+
+std::string readText(const Path &path) {
+  std::string bytes = readFile(path);
+  std::string text;
+  text.reserve(bytes.size());
+  for (size_t i = bytes.starts_with("\xEF\xBB\xBF") ? 3 : 0; i < bytes.size(); ++i)
+    if (bytes[i] != '\r' || bytes[i + 1] != '\n')
+      text += bytes[i];
+  return text;
+}
+
+void writeFile(const Path &path, std::string_view bytes) {
+  namespace fs = std::filesystem;
+  std::error_code error;
+  if (path.has_parent_path())
+    fs::create_directories(path.parent_path(), error);
+
+  int failure = 0;
+  fs::file_status status = fs::symlink_status(path, error);
+  if (fs::exists(status) && !fs::is_regular_file(status)) {
+    // Renaming would replace the link, pipe or device itself.
+    failure = writeBytes(path, bytes);
+  } else {
+    static std::atomic<unsigned> serial;
+    Path partial = concat(path.string(), ".", getpid(), ".", serial++, ".partial");
+    failure = writeBytes(partial, bytes);
+    if (failure == 0 && std::rename(partial.c_str(), path.c_str()) != 0)
+      failure = errno;
+    if (failure != 0)
+      fs::remove(partial, error);
+  }
+  if (failure != 0)
+    throw InputError("cannot write ", path.string(), ": ", std::strerror(failure));
+}
+
+Path executableFolder() { return std::filesystem::read_symlink("/proc/self/exe").parent_path(); }
+
+TemporaryFolder::TemporaryFolder() {
+  std::string name = (std::filesystem::temp_directory_path() / "kix-XXXXXX").string();
+  if (!mkdtemp(name.data()))
+    throw InputError("cannot create ", name, ": ", std::strerror(errno));
+  folder = name;
+}
+
+TemporaryFolder::~TemporaryFolder() {
+  std::error_code ignored;
+  std::filesystem::remove_all(folder, ignored);
+}
+
+} // namespace kix
