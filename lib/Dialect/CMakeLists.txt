@@ -1,0 +1,1 @@
+kix_add_components(.)

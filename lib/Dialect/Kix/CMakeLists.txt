@@ -1,0 +1,1 @@
+kix_library(KixDialect MLIR USES KixProgram)
