@@ -19,6 +19,9 @@ struct Gpu {
   int ctasPerSm(int threads, int registers, int64_t sharedBytes) const;
   /// How many clusters of `size` CTAs the card holds at once.
   int residentClusters(int size, int ctasPerSm) const;
+  /// How many CTAs of a launch run at once. A cluster size of 1 means a launch without clusters,
+  /// which may put more CTAs on an SM.
+  int64_t residentCtas(int clusterSize, int ctasPerSm) const;
 };
 
 /// "h100-sxm" or "h100-pcie". Throws InputError.

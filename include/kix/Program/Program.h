@@ -15,6 +15,10 @@ namespace kix {
 
 enum class Role : uint8_t { Unspecified, Input, Parameter, State, Output, Scratch };
 
+/// "input", "parameter", ...; empty for Unspecified.
+std::string_view nameOf(Role role);
+std::optional<Role> parseRole(std::string_view name);
+
 /// Dense, and aligned to 512 bytes.
 struct Buffer {
   std::string name;
@@ -54,6 +58,8 @@ using Argument =
 
 using Dim3 = std::array<int64_t, 3>;
 
+inline int64_t product(const Dim3 &extent) { return extent[0] * extent[1] * extent[2]; }
+
 struct Launch {
   std::string kernel;
   Dim3 grid{1, 1, 1};
@@ -79,7 +85,7 @@ struct Program {
   std::vector<Buffer> buffers;
   std::vector<Launch> launches;
   Tolerance tolerance; ///< Against each buffer's `after`.
-  /// The other top-level fields of case.json.
+  /// The other top-level fields of case.json. Unknown fields below the top level are dropped.
   Json notes = Json::object();
 
   /// Null if there is none.
@@ -87,7 +93,13 @@ struct Program {
   Buffer *findBuffer(std::string_view name);
 };
 
-/// Throws InputError.
+/// The newest version of case.json that this build reads, and the one it writes.
+constexpr int kCaseVersion = 1;
+
+/// Checks what needs no knowledge of the PTX: names, sizes and references. Throws InputError.
+void validate(const Program &program);
+
+/// Both validate, and throw InputError. Buffers keep their order.
 Program readCase(const Path &folder);
 void writeCase(const Program &program, const Path &folder);
 
