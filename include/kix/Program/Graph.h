@@ -28,6 +28,10 @@ struct Initializer {
   double second = 0;
 };
 
+/// "constant", "uniform" or "normal".
+std::string_view nameOf(Initializer::Kind kind);
+std::optional<Initializer::Kind> parseInitializerKind(std::string_view name);
+
 /// An index into Graph::tensors.
 using TensorId = int;
 
@@ -35,6 +39,8 @@ using TensorId = int;
 struct GraphTensor {
   DType dtype = DType::F32;
   std::vector<int64_t> shape;
+
+  bool operator==(const GraphTensor &) const = default;
 };
 
 /// A tensor that the caller sees, named as the compiled Program's buffer is.
@@ -56,6 +62,8 @@ struct GraphOp {
   std::vector<TensorId> results;
   /// By the definition's names, with defaults filled in.
   Json attributes = Json::object();
+  /// It only builds a constant buffer. PyTorch does that once, with the module, so it is not timed.
+  bool setup = false;
 };
 
 struct Graph {
@@ -66,7 +74,22 @@ struct Graph {
   std::vector<GraphOp> ops; ///< In order of execution.
 };
 
-/// Throws InputError.
+/// Brings an op's attributes to canonical form and gives the types of its results, whose ids it
+/// ignores. Throws an InputError that says what the op expects.
+std::vector<GraphTensor> inferResults(GraphOp &op, const std::vector<GraphTensor> &tensors);
+
+/// Throws InputError if an extent is negative or the tensor has 2^48 elements or more.
+void checkExtents(const std::vector<int64_t> &shape);
+/// Throws InputError if no tensor of this type could be filled so.
+void checkInitializer(const Initializer &initializer, DType type);
+/// "f32[2, 3]".
+std::string describe(const GraphTensor &tensor);
+
+/// Throws InputError unless each tensor is defined once and before its use, ports have distinct
+/// names, and each op is canonical and has the results that inferResults gives.
+void validate(const Graph &graph);
+
+/// Validates. Throws InputError.
 Graph readGraph(const Path &file);
 void writeGraph(const Graph &graph, const Path &file);
 
