@@ -297,6 +297,8 @@ Program readCase(const Path &folder) {
     throw InputError(index.string(), ": ", error.what());
   }
   program.ptx = readText(folder / "kernel.ptx");
+  if (std::filesystem::exists(folder / "kernel.cubin", ignored))
+    program.cubin = readFile(folder / "kernel.cubin");
   return program;
 }
 
@@ -316,6 +318,11 @@ void writeCase(const Program &program, const Path &folder) {
   for (const Launch &launch : program.launches)
     launches.push_back(launchToJson(launch));
   writeFile(folder / "kernel.ptx", program.ptx);
+  // An earlier case's cubin must not pass for this PTX's.
+  if (program.cubin.empty())
+    std::filesystem::remove(folder / "kernel.cubin");
+  else
+    writeFile(folder / "kernel.cubin", program.cubin);
   // Last, so that a folder with an index is whole.
   writeJson(folder / "case.json", document);
 }

@@ -82,6 +82,7 @@ struct Tolerance {
 
 struct Program {
   std::string ptx;
+  std::string cubin; ///< What ptxas made of `ptx`, or empty. On disk it is kernel.cubin.
   std::vector<Buffer> buffers;
   std::vector<Launch> launches;
   Tolerance tolerance; ///< Against each buffer's `after`.

@@ -21,6 +21,8 @@ struct Fault {
 struct RunOptions {
   Gpu gpu = findGpu("h100-sxm");
   bool checkHazards = true;
+  /// Host threads; 0 means $KIX_THREADS, else one for each core.
+  int threads = 0;
 };
 
 struct RunResult {
@@ -35,6 +37,9 @@ using Memory = std::map<std::string, std::string>;
 /// Runs all launches on `memory`. A buffer that it lacks is added, from its `before` or `fill`,
 /// else uninitialised. Throws InputError for PTX or a launch that the driver would refuse.
 RunResult run(const Program &program, Memory &memory, const RunOptions &options = {});
+
+/// Throws the InputError that `run` would, for PTX, a launch or a tensor map, and runs nothing.
+void checkLaunchable(const Program &program, const Gpu &gpu);
 
 /// Each opcode, with its modifiers, in the kernels that the program launches.
 std::set<std::string> instructionForms(const Program &program);

@@ -36,6 +36,16 @@ TEST(Case, SurvivesARoundTrip) {
   EXPECT_EQ(readJson(first / "case.json")["buffers"]["mask"]["dtype"], "u8");
 }
 
+TEST(Case, KeepsNoStaleCubin) {
+  TemporaryFolder folder;
+  Program program = example();
+  program.cubin = "machine code";
+  writeCase(program, folder.path());
+  EXPECT_EQ(readCase(folder.path()).cubin, "machine code");
+  writeCase(example(), folder.path());
+  EXPECT_EQ(readCase(folder.path()).cubin, "");
+}
+
 TEST(Case, NamesTheCauseOfEachRefusal) {
   struct Damage {
     const char *place;

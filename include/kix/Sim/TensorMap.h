@@ -1,0 +1,44 @@
+// The simulator's own contents for the 128 opaque bytes of a CUtensorMap.
+#pragma once
+
+#include "kix/Program/Program.h"
+
+namespace kix::sim {
+
+// clang-format off
+/// In the order of CUtensorMapDataType.
+enum class MapType : uint8_t {
+  U8, U16, U32, I32, U64, I64, F16, F32, F64, BF16, F32Ftz, TF32, TF32Ftz,
+};
+// clang-format on
+
+int byteSize(MapType type);
+
+/// A tiled map, innermost dimension first. Copy its bytes to pass it as a parameter.
+struct TensorMap {
+  uint64_t address = 0;
+  std::array<uint64_t, 5> dims{};
+  std::array<uint64_t, 4> strides{}; ///< Bytes, from the second dimension.
+  std::array<uint32_t, 5> box{};
+  std::array<uint8_t, 5> elementStrides{};
+  uint8_t rank = 0;
+  MapType type = MapType::U8;
+  bool fillsNan = false;
+  uint16_t swizzle = 0;     ///< Bytes.
+  uint16_t l2Promotion = 0; ///< Bytes.
+  std::array<uint8_t, 16> unused{};
+};
+static_assert(sizeof(TensorMap) == 128);
+
+/// Why cuTensorMapEncodeTiled would refuse the map, if it would.
+std::optional<std::string> whyRefused(const TensorMap &map);
+
+/// `bufferAddress` is where the argument's buffer starts. Throws InputError if it is refused.
+TensorMap encodeTensorMap(const TensorMapArgument &argument, uint64_t bufferAddress);
+
+/// Where a swizzle of `width` bytes (0 for none) puts the shared address `address`.
+constexpr uint32_t swizzled(uint32_t address, uint32_t width, uint32_t baseOffset = 0) {
+  return width ? address ^ (((address >> 7) - baseOffset) & (width / 16 - 1)) << 4 : address;
+}
+
+} // namespace kix::sim
