@@ -1,1 +1,1 @@
-kix_library(KixDialect MLIR USES KixProgram)
+kix_library(KixDialect MLIR USES KixProgram KixIndexing)

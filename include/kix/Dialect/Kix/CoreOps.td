@@ -1,0 +1,177 @@
+// The core level of the kix dialect: a few ops over static shapes that can express every problem.
+
+#ifndef KIX_CORE_OPS_TD
+#define KIX_CORE_OPS_TD
+
+include "kix/Dialect/Kix/KixDialect.td"
+include "mlir/IR/CommonAttrConstraints.td"
+include "mlir/IR/EnumAttr.td"
+include "mlir/Interfaces/SideEffectInterfaces.td"
+
+def Kix_Combiner : I32EnumAttr<"Combiner", "how a reduction or a scan combines elements", [
+    I32EnumAttrCase<"Sum", 0, "sum">, I32EnumAttrCase<"Product", 1, "product">,
+    I32EnumAttrCase<"Max", 2, "max">, I32EnumAttrCase<"Min", 3, "min">,
+    I32EnumAttrCase<"ArgMax", 4, "argmax">, I32EnumAttrCase<"ArgMin", 5, "argmin">,
+    I32EnumAttrCase<"Moments", 6, "moments">]> {
+  let cppNamespace = "::kix";
+}
+
+def Kix_ProductClass : I32EnumAttr<"ProductClass", "the column of the precision policy that applies", [
+    I32EnumAttrCase<"Matmul", 0, "matmul">, I32EnumAttrCase<"Convolution", 1, "convolution">]> {
+  let cppNamespace = "::kix";
+}
+
+def Kix_CoreOpInterface : OpInterface<"CoreOp"> {
+  let cppNamespace = "::kix";
+  let description = [{
+    An op whose regions are scalar bodies, each evaluated at every point of an iteration space. A
+    body holds `kix.read`, `kix.index`, `kix.inside`, and `arith` and `math` ops on scalars. The
+    dimensions of their maps are those of the iteration space. A body uses no scalar from outside.
+
+    The `origin` attribute is the place, in the problem as written, of the op that this one came
+    from, such as "3.matmul". Schedules are keyed by it.
+  }];
+  let methods = [
+    InterfaceMethod<"The extents of the iteration space of one of this op's bodies.",
+                    "::llvm::SmallVector<int64_t>", "getIterationShape",
+                    (ins "::mlir::Region &":$body)>
+  ];
+  let extraClassDeclaration = [{
+    ::mlir::StringAttr getOrigin() {
+      return (*this)->template getAttrOfType<::mlir::StringAttr>("origin");
+    }
+  }];
+}
+
+class Kix_CoreOp<string mnemonic>
+    : Kix_Op<mnemonic, [Pure, DeclareOpInterfaceMethods<Kix_CoreOpInterface>]> {
+  let hasRegionVerifier = 1;
+}
+
+def Kix_MapOp : Kix_CoreOp<"map"> {
+  let summary = "Computes each element of a tensor from its index";
+  let description = [{
+    `result[i...] = body(i...)`. This transposes and negates:
+
+    ```mlir
+    %y = kix.map : tensor<3x2xf32> {
+      %e = kix.read %x affine_map<(i, j) -> (j, i)> : tensor<2x3xf32>
+      %n = arith.negf %e : f32
+      kix.emit %n : f32
+    }
+    ```
+  }];
+  let arguments = (ins OptionalAttr<StrAttr>:$origin);
+  let results = (outs AnyStaticShapeTensor:$result);
+  let regions = (region SizedRegion<1>:$body);
+  let assemblyFormat = "attr-dict `:` type($result) $body";
+}
+
+def Kix_FoldOp : Kix_CoreOp<"fold"> {
+  let summary = "Reduces over extra dimensions";
+  let description = [{
+    `result[i...]` combines `body(i..., r...)` over all `r` below `extents`, in any order.
+
+    - `sum`, `product`, `max` and `min` give the body's type: f32, f64, i32 or i64 (signed). `max`
+      and `min` propagate NaN. Over nothing they give their identity.
+    - `argmax` and `argmin` give an i64: the row-major position in `extents` of the first extreme
+      element. NaN counts as the most extreme.
+    - `moments` gives two results: the mean, and the variance without Bessel's correction.
+  }];
+  let arguments = (ins Kix_Combiner:$combiner, DenseI64ArrayAttr:$extents,
+                       OptionalAttr<StrAttr>:$origin);
+  let results = (outs Variadic<AnyStaticShapeTensor>:$results);
+  let regions = (region SizedRegion<1>:$body);
+  let assemblyFormat = "$combiner `over` $extents attr-dict `:` type($results) $body";
+}
+
+def Kix_PrefixOp : Kix_CoreOp<"prefix"> {
+  let summary = "Scans along one axis";
+  let description = [{
+    `result[..., i, ...]` combines `body(..., j, ...)` over `j <= i`, with `sum`, `product`, `max`
+    or `min`.
+  }];
+  let arguments = (ins Kix_Combiner:$combiner, I64Attr:$axis, OptionalAttr<StrAttr>:$origin);
+  let results = (outs AnyStaticShapeTensor:$result);
+  let regions = (region SizedRegion<1>:$body);
+  let assemblyFormat = "$combiner `along` $axis attr-dict `:` type($result) $body";
+}
+
+def Kix_ContractOp : Kix_CoreOp<"contract"> {
+  let summary = "Sums products of two operands: matmuls and dense convolutions";
+  let description = [{
+    `result[i...] = Σ lhs(i..., r...) · rhs(i..., r...)` over all `r` below `extents`. Both bodies
+    give f32, f16 or bf16, the same for both; the sum and the result are f32. The precision policy
+    and `product_class` say how f32 operands may be rounded.
+
+    Which result dimensions are rows, columns or batches follows from which bodies use them. Keep
+    dimensions apart (channel, tap) rather than flattened, and let each body use few.
+  }];
+  let arguments = (ins Kix_ProductClass:$product_class, DenseI64ArrayAttr:$extents,
+                       OptionalAttr<StrAttr>:$origin);
+  let results = (outs StaticShapeTensorOf<[F32]>:$result);
+  let regions = (region SizedRegion<1>:$lhs, SizedRegion<1>:$rhs);
+  let assemblyFormat =
+      "$product_class `over` $extents attr-dict `:` type($result) $lhs `times` $rhs";
+}
+
+def Kix_RecurOp : Kix_CoreOp<"recur"> {
+  let summary = "Runs one direction of one recurrent layer";
+  let description = [{
+    There are S f32 states of shape `[B, H]`. `initial(b, j)` gives them before step 0. At each
+    step `t`, for each of the `gates` g,
+
+        product_g[b, j] = Σ_k state_0[b, k] · weights(g, j, k)
+
+    under the policy for convolutions. `cell(t, b, j)` takes the G products and then the S states
+    as block arguments, and gives the next states. Result `s`, of shape `[T, B, H]`, holds state
+    `s` after each step. Products of the input are not part of it: the cell reads them.
+  }];
+  let arguments = (ins I64Attr:$gates, OptionalAttr<StrAttr>:$origin);
+  let results = (outs Variadic<StaticShapeTensorOf<[F32]>>:$results);
+  let regions = (region SizedRegion<1>:$weights, SizedRegion<1>:$initial, SizedRegion<1>:$cell);
+  let assemblyFormat = [{
+    `gates` $gates attr-dict `:` type($results) `weights` $weights `initial` $initial `cell` $cell
+  }];
+}
+
+def Kix_ReadOp : Kix_Op<"read", [Pure, TypesMatchWith<"result is an element of source", "source",
+    "result", "::llvm::cast<::mlir::ShapedType>($_self).getElementType()">]> {
+  let summary = "Reads one element, or zero outside the tensor";
+  let description = [{
+    Gives `source[map(iteration indices)[symbols]]`. If an index is outside its dimension the result
+    is zero, so padding with zeros needs no test. Symbols are indices that come from data.
+  }];
+  let arguments = (ins AnyStaticShapeTensor:$source, AffineMapAttr:$map, Variadic<I64>:$symbols);
+  let results = (outs AnyType:$result);
+  let assemblyFormat = "$source $map (`[` $symbols^ `]`)? attr-dict `:` type($source)";
+  let hasVerifier = 1;
+}
+
+def Kix_IndexOp : Kix_Op<"index", [Pure]> {
+  let summary = "Gives the value of one expression of the iteration indices";
+  let arguments = (ins AffineMapAttr:$map);
+  let results = (outs I64:$result);
+  let assemblyFormat = "$map attr-dict";
+  let hasVerifier = 1;
+}
+
+def Kix_InsideOp : Kix_Op<"inside", [Pure]> {
+  let summary = "Tests whether the iteration indices lie in a set";
+  let description = [{
+    `kix.inside affine_set<(i, j) : (i - j >= 0)>` is a lower-triangular mask. Prefer it to comparing
+    `kix.index` values: ranges can remove it, or skip whole tiles by it.
+  }];
+  let arguments = (ins IntegerSetAttr:$set);
+  let results = (outs I1:$result);
+  let assemblyFormat = "$set attr-dict";
+  let hasVerifier = 1;
+}
+
+def Kix_EmitOp : Kix_Op<"emit", [Pure, Terminator]> {
+  let summary = "Ends a scalar body with its values";
+  let arguments = (ins Variadic<AnyType>:$values);
+  let assemblyFormat = "$values attr-dict `:` type($values)";
+}
+
+#endif // KIX_CORE_OPS_TD

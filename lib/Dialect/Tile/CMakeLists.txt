@@ -1,0 +1,1 @@
+kix_library(KixTileDialect MLIR USES KixIndexing)
