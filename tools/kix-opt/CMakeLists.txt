@@ -1,0 +1,1 @@
+kix_tool(kix-opt MLIR USES KixDialect KixTileDialect)
