@@ -1,0 +1,19 @@
+#pragma once
+
+#include "kix/Records/Run.h"
+
+namespace kix::records {
+
+/// What a file holds.
+struct Imported {
+  std::string format; ///< For people: "run file", "submission", ...
+  std::vector<Run> runs;
+  /// A KernelBench timing file, as Store::addTimings takes it.
+  std::optional<Json> timings;
+};
+
+/// Reads a run file, a submission (JSON or YAML), a run page saved as text, or a KernelBench timing
+/// file. Throws InputError.
+Imported readImport(const Path &file);
+
+} // namespace kix::records
