@@ -1,0 +1,1 @@
+kix_library(KixTestGraphs USES KixReference)
