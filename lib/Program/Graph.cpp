@@ -223,7 +223,7 @@ Graph readGraph(const Path &file) {
   }
 }
 
-void writeGraph(const Graph &graph, const Path &file) {
+Json toJson(const Graph &graph) {
   Json tensors = Json::array(), ports = Json::array(), ops = Json::array();
   for (const GraphTensor &tensor : graph.tensors)
     tensors.push_back({{"dtype", nameOf(tensor.dtype)}, {"shape", tensor.shape}});
@@ -235,12 +235,14 @@ void writeGraph(const Graph &graph, const Path &file) {
                    {"results", op.results},
                    {"attributes", op.attributes},
                    {"setup", op.setup}});
-  writeJson(file, spellReals({{"version", kFormatVersion},
-                              {"name", graph.name},
-                              {"axes", graph.axes},
-                              {"tensors", tensors},
-                              {"ports", ports},
-                              {"ops", ops}}));
+  return spellReals({{"version", kFormatVersion},
+                     {"name", graph.name},
+                     {"axes", graph.axes},
+                     {"tensors", tensors},
+                     {"ports", ports},
+                     {"ops", ops}});
 }
+
+void writeGraph(const Graph &graph, const Path &file) { writeJson(file, toJson(graph)); }
 
 } // namespace kix

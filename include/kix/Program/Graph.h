@@ -91,6 +91,8 @@ void validate(const Graph &graph);
 
 /// Validates. Throws InputError.
 Graph readGraph(const Path &file);
+/// What writeGraph writes.
+Json toJson(const Graph &graph);
 void writeGraph(const Graph &graph, const Path &file);
 
 } // namespace kix

@@ -41,7 +41,8 @@ using Enqueue = std::function<void()>;
 class CudaProgram : public LoadedProgram {
 public:
   virtual void enqueue() = 0;
-  virtual bool replaysGraph() const = 0;
+  /// Adds what a time of this program must say: whether a graph ran, and any fallback taken.
+  virtual void annotate(Timing &timing) const = 0;
   virtual DeviceMemory &memory(const std::string &buffer) = 0;
 };
 
@@ -59,6 +60,7 @@ public:
                                     const std::map<std::string, DeviceMemory *> &borrowed);
 
   const Driver &driver() const;
+  const DeviceOptions &options() const;
   /// The one stream that is timed. Library handles must be set to it.
   CUstream stream() const;
 
@@ -79,6 +81,8 @@ public:
 
 private:
   friend class DeviceMemory;
+  void release(CUdeviceptr address, int64_t bytes) noexcept;
+
   struct State;
   std::unique_ptr<State> state;
 };

@@ -93,6 +93,9 @@ struct DeviceOptions {
   bool checkHazards = true;
   /// The most bytes that buffers and workspaces may hold at once; 0 for no limit.
   int64_t maxMemory = 0;
+  /// Told when LoadedProgram::run starts (true) and when it ends well (false), so that a hang can
+  /// be told from slow work on the host.
+  std::function<void(bool)> onRun;
 };
 
 /// `name` is "auto", "cuda", "cuda:N" or "sim". "auto" is the first sm_90 GPU, else the simulator.

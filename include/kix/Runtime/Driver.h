@@ -35,6 +35,7 @@
   CALL(cuModuleUnload)                                                                             \
   CALL(cuModuleGetFunction)                                                                        \
   CALL(cuFuncGetAttribute)                                                                         \
+  CALL(cuFuncGetParamInfo)                                                                         \
   CALL(cuFuncSetAttribute)                                                                         \
   CALL(cuOccupancyMaxActiveBlocksPerMultiprocessor)                                                \
   CALL(cuOccupancyMaxActiveClusters)                                                               \

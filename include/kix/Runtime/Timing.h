@@ -14,6 +14,9 @@ struct TimingProtocol {
   int64_t flushBytes = int64_t{256} << 20;
 };
 
+/// Throws InputError.
+void validate(const TimingProtocol &protocol);
+
 /// What NVML reported while the trials ran.
 struct Conditions {
   int lowestSmMhz = 0;

@@ -35,6 +35,11 @@ struct TrialResult {
   bool passed() const { return status == TrialStatus::Passed; }
 };
 
+/// Whether the status says anything about the candidate.
+inline bool isVerdict(TrialStatus status) {
+  return status != TrialStatus::OutOfMemory && status != TrialStatus::Skipped;
+}
+
 Json toJson(const TrialResult &result);
 TrialResult trialFromJson(const Json &document);
 
@@ -51,6 +56,8 @@ struct CheckRequest {
   std::optional<Gpu> gpu;
   /// Passed on to the check.
   Json options = Json::object();
+  /// Check the eager baseline in the program's place.
+  bool baseline = false;
 };
 
 struct TimeRequest {
@@ -74,7 +81,14 @@ struct WorkerOptions {
   DeviceOptions deviceOptions;
   /// By default, kix-run beside the running program, else in PATH.
   Path executable;
+  /// One run on a GPU that takes longer has hung.
+  double runSeconds = 20;
+  /// Asked ten times a second during a request. If true, the request ends at once as Skipped.
+  std::function<bool()> cancelled;
 };
+
+/// kix-run beside the running program, else in PATH. Throws InputError.
+Path findRunner();
 
 /// The child lives from one request to the next, keeping its context and its references, and is
 /// replaced after a fault or a timeout. It dies with its parent. One thread uses it at a time.
@@ -86,7 +100,8 @@ public:
 
   const DeviceFacts &facts() const;
 
-  /// Whatever a candidate does is reported in the result, never thrown.
+  /// Whatever a candidate does is reported in the result, never thrown. If `seconds` run out while
+  /// the host prepares, as when it computes the reference, the result is Skipped.
   TrialResult check(const CheckRequest &request, double seconds);
 
   /// Programs and baselines take turns in one process. If one faults or hangs, each is tried alone

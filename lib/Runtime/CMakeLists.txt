@@ -1,0 +1,1 @@
+kix_library(KixRuntime USES KixProgram KixSim KixCudaHeaders ${CMAKE_DL_LIBS})
