@@ -5,4 +5,9 @@
 
 #include "kix/Dialect/Kix/KixDialect.cpp.inc"
 
-void kix::KixDialect::initialize() { registerCoreOps(); }
+void kix::KixDialect::initialize() {
+  registerAttributesAndTypes();
+  registerProblemOps();
+  registerWrittenOps();
+  registerCoreOps();
+}

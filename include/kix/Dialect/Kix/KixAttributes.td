@@ -4,8 +4,8 @@
 include "kix/Dialect/Kix/KixDialect.td"
 include "mlir/IR/AttrTypeBase.td"
 
-def Kix_ValueType : TypeDef<Kix_Dialect, "Value"> {
-  let mnemonic = "value";
+def Kix_PendingType : TypeDef<Kix_Dialect, "Pending"> {
+  let mnemonic = "pending";
   let summary = "a tensor, or a list of tensors, whose type specialisation has yet to infer";
 }
 

@@ -13,8 +13,12 @@ def Kix_Dialect : Dialect {
     ops of `CoreOps.td`, whose scalar bodies read tensors through affine index maps.
   }];
   let dependentDialects = ["::mlir::arith::ArithDialect", "::mlir::math::MathDialect"];
+  let useDefaultAttributePrinterParser = 1;
+  let useDefaultTypePrinterParser = 1;
   let extraClassDeclaration = [{
   private:
+    void registerAttributesAndTypes();
+    void registerProblemOps();
     void registerWrittenOps();
     void registerCoreOps();
 

@@ -11,7 +11,7 @@
 #ifndef KIX_OPS_TD
 #define KIX_OPS_TD
 
-include "kix/Dialect/Kix/ProblemOps.td"
+include "kix/Dialect/Kix/KixAttributes.td"
 include "mlir/Interfaces/SideEffectInterfaces.td"
 
 def Kix_Written : NativeOpTrait<"Written"> { let cppNamespace = "::kix"; }

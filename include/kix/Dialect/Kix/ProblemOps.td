@@ -3,7 +3,6 @@
 #define KIX_PROBLEM_OPS_TD
 
 include "kix/Dialect/Kix/KixAttributes.td"
-include "mlir/IR/OpAsmInterface.td"
 
 class Kix_StructureOp<string mnemonic, list<Trait> traits = []> : Kix_Op<mnemonic, traits> {
   let skipDefaultBuilders = 1;
@@ -17,7 +16,8 @@ def Kix_ProblemOp : Kix_StructureOp<"problem", [IsolatedFromAbove, NoRegionArgum
   let summary = "A tensor program with named axes";
   let description = [{
     `version` is that of the file format. `axes` gives each axis the value that holds unless the
-    user sets another. Specialisation stores the values that it used.
+    user sets another. Specialisation stores the values that it used. Decomposition holds u8 tensors
+    as i8, and lists the ports that were u8 in the attribute `unsigned`.
 
     ```mlir
     kix.problem @scaled version 1 axes(rows = 4, columns = 8) {
@@ -40,7 +40,8 @@ def Kix_ProblemOp : Kix_StructureOp<"problem", [IsolatedFromAbove, NoRegionArgum
 // `normal(first, second)` by mean and standard deviation. It defaults to `uniform(0, 1)`.
 // A port has a `shape` and a `dtype` until it is specialised, and a tensor type from then on:
 // `kix.input f32[rows, 8]` becomes `kix.input : tensor<4x8xf32>`.
-class Kix_PortOp<string mnemonic> : Kix_StructureOp<mnemonic> {
+class Kix_PortOp<string mnemonic>
+    : Kix_StructureOp<mnemonic, [ParentOneOf<["ProblemOp", "ListOp"]>]> {
   let arguments = (ins OptionalAttr<StrAttr>:$key, OptionalAttr<Kix_DType>:$dtype,
                        OptionalAttr<Kix_Ints>:$shape, StrAttr:$initializer, Kix_Reals:$bounds);
   let results = (outs AnyType:$result);
@@ -113,7 +114,7 @@ def Kix_ListOp : Kix_StructureOp<"list", [NoRegionArguments]> {
     ```
   }];
   let arguments = (ins StrAttr:$counter, Kix_Int:$count);
-  let results = (outs Kix_ValueType:$result);
+  let results = (outs Kix_PendingType:$result);
   let regions = (region SizedRegion<1>:$region);
   let hasCustomAssemblyFormat = 1;
   let hasVerifier = 1;

@@ -1,0 +1,1 @@
+kix_library(KixTransforms MLIR USES KixDialect)
