@@ -6,8 +6,14 @@
 #include "kix/Dialect/Tile/TileOps.h"
 #include "kix/Program/Gpu.h"
 #include "kix/Program/Graph.h"
+#include "kix/Program/Schedule.h"
+
+#include "mlir/IR/BuiltinOps.h"
 
 namespace kix {
+
+/// The buffer of each tensor that is in memory.
+using BufferTable = llvm::DenseMap<mlir::Value, tile::BufferOp>;
 
 /// Fused core ops. Prologues are already inlined into the main ops' bodies, so each of their reads
 /// is of a tensor in a buffer, or of the previous main op of a chain.
@@ -18,11 +24,24 @@ public:
     mlir::FlatSymbolRefAttr buffer;
     /// From the indices of the last main op's result to the buffer's.
     mlir::AffineMap map;
+    /// A result of a main op or of a map in the region.
+    mlir::Value value;
   };
 
-  /// One op, or for a chained contraction the two in order.
-  llvm::ArrayRef<mlir::Operation *> mainOps() const;
-  llvm::ArrayRef<Output> outputs() const;
+  KernelRegion(FusedOp fused, const BufferTable &buffers);
+
+  RegionKind kind() const { return op().getKind(); }
+  llvm::StringRef key() const { return op().getKey(); }
+  FusedOp op() const { return fused; }
+
+  /// The ops that are not maps, in order: none, one, the folds of rows, or the two of a chain.
+  llvm::ArrayRef<mlir::Operation *> mainOps() const { return mains; }
+  llvm::ArrayRef<Output> outputs() const { return stored; }
+
+private:
+  FusedOp fused;
+  llvm::SmallVector<mlir::Operation *, 2> mains;
+  llvm::SmallVector<Output, 2> stored;
 };
 
 /// Where a family declares its knobs. Each call returns the schedule's value, or else `fallback`.
@@ -30,6 +49,14 @@ public:
 /// a schedule applies under any axes. `worthTrying`, if given, narrows what the tuner searches.
 class KnobSet {
 public:
+  struct Declared {
+    std::string name;
+    Json value;
+    std::vector<Json> worthTrying; ///< It includes `value`.
+  };
+
+  explicit KnobSet(Knobs scheduled) : scheduled(std::move(scheduled)) {}
+
   int64_t integer(llvm::StringRef name, int64_t fallback, llvm::ArrayRef<int64_t> legal,
                   llvm::ArrayRef<int64_t> worthTrying = {});
   std::string choice(llvm::StringRef name, llvm::StringRef fallback,
@@ -39,13 +66,27 @@ public:
 
   /// Reports that the knobs cannot apply, and why. Returns failure.
   mlir::LogicalResult reject(const llvm::Twine &reason);
+
+  const std::vector<Declared> &declared() const { return knobs; }
+  /// The first illegal value or rejection, else a scheduled knob that was never declared.
+  std::optional<std::string> defect() const;
+
+private:
+  Json declare(llvm::StringRef name, const Json &fallback, const std::vector<Json> &legal,
+               std::vector<Json> worthTrying);
+
+  Knobs scheduled;
+  std::vector<Declared> knobs;
+  std::optional<std::string> firstDefect;
 };
 
 /// The tile module that regions are emitted into, in order.
 class TileProgram {
 public:
+  explicit TileProgram(mlir::Location location);
+
   /// Its insertion point is the end of the kernel added last.
-  mlir::ImplicitLocOpBuilder &builder();
+  mlir::ImplicitLocOpBuilder &builder() { return kernelBuilder; }
 
   /// The buffer that holds a tensor which the region reads. It has the tensor's shape.
   tile::BufferOp bufferOf(mlir::Value tensor);
@@ -54,6 +95,24 @@ public:
                             mlir::Type element);
   /// A new kernel of the current region, with a unique name.
   tile::KernelOp addKernel(llvm::StringRef purpose, int64_t jobs, int64_t warps);
+
+  // The rest is for the driver.
+
+  /// The name is changed if it is taken.
+  tile::BufferOp addBuffer(tile::BufferRole role, llvm::StringRef name, mlir::Type tensor);
+  BufferTable &buffers() { return homes; }
+  void beginRegion(const KernelRegion &region);
+  mlir::OwningOpRef<mlir::ModuleOp> takeModule() { return std::move(module); }
+
+private:
+  std::string freeName(const std::string &wanted);
+
+  mlir::OwningOpRef<mlir::ModuleOp> module;
+  mlir::ImplicitLocOpBuilder kernelBuilder;
+  BufferTable homes;
+  llvm::StringMap<int> timesNamed;
+  tile::BufferOp lastBuffer;
+  std::string regionKey;
 };
 
 struct FamilyOptions {
@@ -74,6 +133,12 @@ struct Family {
   /// Declares every knob, and returns null after `knobs.reject`. The region outlives the plan.
   std::unique_ptr<KernelPlan> (*plan)(const KernelRegion &region, const FamilyOptions &options,
                                       KnobSet &knobs);
+  /// If given, the family is the default only for the accepted regions where this holds.
+  bool (*prefers)(const KernelRegion &region) = nullptr;
 };
+
+/// Resolves the knob `family`, then that family's knobs. Returns null if `knobs` has a defect.
+std::unique_ptr<KernelPlan> planRegion(const KernelRegion &region, const FamilyOptions &options,
+                                       KnobSet &knobs);
 
 } // namespace kix

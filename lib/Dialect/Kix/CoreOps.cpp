@@ -192,6 +192,24 @@ LogicalResult RecurOp::verifyRegions() {
   return success();
 }
 
+LogicalResult FusedOp::verifyRegions() {
+  Block &block = getBody().front();
+  auto store = block.empty() ? nullptr : dyn_cast<StoreOp>(block.back());
+  if (!store || store.getValues().size() != getNumResults() ||
+      store.getMaps().size() != getNumResults())
+    return emitOpError("expects to end by storing a value, with a map, for each result");
+  if (!llvm::all_of(block.without_terminator(), llvm::IsaPred<CoreOp>))
+    return emitOpError("may hold only core ops");
+  for (auto [value, map, result] :
+       llvm::zip(store.getValues(), store.getMaps().getAsValueRange<AffineMapAttr>(), getResults()))
+    if (value.getParentBlock() != &block ||
+        getElementTypeOrSelf(value) != getElementTypeOrSelf(result) ||
+        map.getNumDims() != shapeOf(value).size() || map.getNumResults() != shapeOf(result).size())
+      return emitOpError() << "cannot store " << value.getType() << " to " << result.getType()
+                           << " by " << AffineMapAttr::get(map);
+  return success();
+}
+
 LogicalResult ReadOp::verify() {
   if (getMap().getNumResults() != shapeOf(getSource()).size())
     return emitOpError() << "expects " << shapeOf(getSource()).size() << " indices, got "

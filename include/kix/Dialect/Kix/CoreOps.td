@@ -174,4 +174,46 @@ def Kix_EmitOp : Kix_Op<"emit", [Pure, Terminator]> {
   let assemblyFormat = "$values attr-dict `:` type($values)";
 }
 
+def Kix_RegionKind : I32EnumAttr<"RegionKind", "what a fused region computes", [
+    I32EnumAttrCase<"Map", 0, "map">, I32EnumAttrCase<"Update", 1, "update">,
+    I32EnumAttrCase<"Fold", 2, "fold">, I32EnumAttrCase<"Rows", 3, "rows">,
+    I32EnumAttrCase<"Prefix", 4, "prefix">, I32EnumAttrCase<"Contract", 5, "contract">,
+    I32EnumAttrCase<"Chain", 6, "chain">, I32EnumAttrCase<"Recur", 7, "recur">]> {
+  let cppNamespace = "::kix";
+}
+
+def Kix_FusedOp : Kix_Op<"fused", [Pure, NoRegionArguments]> {
+  let summary = "Core ops that one kernel family compiles together";
+  let description = [{
+    The ops inside share one index space, and read each other's results only at their own index, so
+    nothing passes through memory. `key` names the region in a schedule.
+
+    - `map`: maps of one shape. `update`: maps of any shapes, each of which replaces a state.
+    - `fold`, `prefix`, `contract`: that op, then maps of its result's shape (the epilogue).
+    - `rows`: folds of one shape and extents, maps of that shape, and maps over both together.
+    - `chain`: two contractions, of which the second reads the first at any index, then an epilogue.
+    - `recur`: that op alone.
+
+    ```mlir
+    %y = kix.fused contract "0.matmul" : tensor<8x4xf32> {
+      %product = kix.contract ... : tensor<4x8xf32> ...
+      %active = kix.map : tensor<4x8xf32> { ... }
+      kix.store %active : tensor<4x8xf32> at [affine_map<(i, j) -> (j, i)>]
+    }
+    ```
+  }];
+  let arguments = (ins Kix_RegionKind:$kind, StrAttr:$key);
+  let results = (outs Variadic<AnyStaticShapeTensor>:$results);
+  let regions = (region SizedRegion<1>:$body);
+  let assemblyFormat = "$kind $key attr-dict `:` type($results) $body";
+  let hasRegionVerifier = 1;
+}
+
+def Kix_StoreOp : Kix_Op<"store", [Pure, Terminator, HasParent<"FusedOp">]> {
+  let summary = "Ends a fused region with its results";
+  let description = [{ `result[map(i...)] = value[i...]`, where each map is one to one and onto. }];
+  let arguments = (ins Variadic<AnyStaticShapeTensor>:$values, AffineMapArrayAttr:$maps);
+  let assemblyFormat = "$values `:` type($values) `at` $maps attr-dict";
+}
+
 #endif // KIX_CORE_OPS_TD

@@ -1,0 +1,1 @@
+kix_library(KixFamilies MLIR USES KixDialect KixTileDialect)

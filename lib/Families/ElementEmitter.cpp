@@ -1,0 +1,154 @@
+#include "kix/Families/ElementEmitter.h"
+
+#include "kix/Dialect/Kix/Access.h"
+
+using namespace mlir;
+
+namespace kix {
+
+ElementEmitter::ElementEmitter(TileProgram &program, Placement placement)
+    : program(program), placement(std::move(placement)),
+      ranges(tile::rangesOf(this->placement.tile.getShape(), this->placement.symbols)) {}
+
+void ElementEmitter::bind(Value scalarOrTensor, Value tile) {
+  bound[scalarOrTensor] = tile;
+  known.clear();
+}
+
+SmallVector<Value> ElementEmitter::evaluate(Region &body) {
+  return llvm::map_to_vector(emittedValues(body), [&](Value scalar) { return tileOf(scalar); });
+}
+
+Value ElementEmitter::tileOf(Value scalarOrTensor) {
+  if (Value tile = bound.lookup(scalarOrTensor))
+    return tile;
+  if (auto map = scalarOrTensor.getDefiningOp<MapOp>())
+    return tileOf(emittedValues(map.getBody())[0]);
+  if (Block *block = program.builder().getInsertionBlock(); block != knownIn) {
+    known.clear();
+    knownIn = block;
+  }
+  if (Value tile = known.lookup(scalarOrTensor))
+    return tile;
+  Value tile = emit(scalarOrTensor.getDefiningOp());
+  known[scalarOrTensor] = tile;
+  return tile;
+}
+
+Value ElementEmitter::emit(Operation *scalarOp) {
+  if (auto read = dyn_cast<ReadOp>(scalarOp))
+    return emitRead(read);
+  if (auto literal = dyn_cast<arith::ConstantOp>(scalarOp))
+    return constant(literal.getValue());
+  if (auto position = dyn_cast<IndexOp>(scalarOp))
+    return index(place(position.getMap().getResults())[0], position.getType());
+  if (auto test = dyn_cast<InsideOp>(scalarOp))
+    return inside(place(conditionsOf(test.getSet())));
+
+  IRMapping tiles;
+  for (Value operand : scalarOp->getOperands())
+    tiles.map(operand, tileOf(operand));
+  Operation *op = program.builder().clone(*scalarOp, tiles);
+  op->getResult(0).setType(typeOf(op->getResult(0).getType()));
+  return emitted.unique(op);
+}
+
+Value ElementEmitter::emitRead(ReadOp read) {
+  if (bound.contains(read.getSource()) || isInternal(read))
+    return tileOf(read.getSource());
+  auto dataSymbols =
+      llvm::map_to_vector(read.getSymbols(), [&](Value symbol) { return tileOf(symbol); });
+  return load(program.bufferOf(read.getSource()),
+              place(read.getMap().getResults(), dataSymbols.size()), dataSymbols);
+}
+
+Value ElementEmitter::load(tile::BufferOp buffer, ArrayRef<AffineExpr> indices,
+                           ValueRange dataSymbols) {
+  SmallVector<Value> symbols = placement.symbols;
+  llvm::append_range(symbols, dataSymbols);
+  return emitted.unique(tile::LoadOp::create(
+      program.builder(), typeOf(buffer.getElementType()), buffer.getSymName(),
+      mapOf(indices, dataSymbols.size()), symbols, setOf(placement.mask, dataSymbols.size())));
+}
+
+Value ElementEmitter::constant(TypedAttr value) {
+  Value scalar = emitted.unique(arith::ConstantOp::create(program.builder(), value));
+  return emitted.unique(tile::SplatOp::create(program.builder(), typeOf(value.getType()), scalar));
+}
+
+Value ElementEmitter::index(AffineExpr expr, Type element) {
+  return emitted.unique(
+      tile::IndexOp::create(program.builder(), typeOf(element), mapOf(expr), placement.symbols));
+}
+
+Value ElementEmitter::inside(ArrayRef<AffineExpr> conditions) {
+  ImplicitLocOpBuilder &builder = program.builder();
+  std::optional<Conditions> open = simplifyConditions(conditions, ranges);
+  if (!open || open->empty())
+    return constant(builder.getBoolAttr(open.has_value()));
+  return emitted.unique(tile::InsideOp::create(builder, typeOf(builder.getI1Type()), setOf(*open),
+                                               placement.symbols));
+}
+
+Value ElementEmitter::valueUnless(Value tile, ArrayRef<AffineExpr> conditions,
+                                  TypedAttr otherwise) {
+  if (!setOf(conditions))
+    return tile;
+  Value holds = inside(conditions);
+  Value elsewhere = constant(otherwise);
+  return emitted.unique(arith::SelectOp::create(program.builder(), holds, tile, elsewhere));
+}
+
+Value ElementEmitter::zeroUnless(Value tile, ArrayRef<AffineExpr> conditions) {
+  return valueUnless(tile, conditions, program.builder().getZeroAttr(getElementTypeOrSelf(tile)));
+}
+
+void ElementEmitter::finish(const KernelRegion &region, ValueRange results) {
+  for (auto [result, tile] : llvm::zip_equal(region.mainOps().back()->getResults(), results))
+    bind(result, tile);
+  // A load is never moved above a store, so all of them go first.
+  for (const KernelRegion::Output &output : region.outputs())
+    tileOf(output.value);
+  for (const KernelRegion::Output &output : region.outputs())
+    store(output);
+}
+
+void ElementEmitter::store(const KernelRegion::Output &output, ArrayRef<AffineExpr> conditions) {
+  Conditions all = insideShape(placement.indices, extentsOf(output.value));
+  llvm::append_range(all, conditions);
+  store(tileOf(output.value), output.buffer, place(output.map.getResults()), all);
+}
+
+void ElementEmitter::store(Value tile, FlatSymbolRefAttr buffer, ArrayRef<AffineExpr> indices,
+                           ArrayRef<AffineExpr> conditions) {
+  Conditions all = placement.mask;
+  llvm::append_range(all, conditions);
+  tile::StoreOp::create(program.builder(), tile, buffer.getValue(), mapOf(indices),
+                        placement.symbols, setOf(all));
+}
+
+SmallVector<AffineExpr> ElementEmitter::place(ArrayRef<AffineExpr> exprs,
+                                              size_t dataSymbols) const {
+  return llvm::map_to_vector(exprs, [&](AffineExpr expr) {
+    return expr.shiftSymbols(dataSymbols, placement.symbols.size()).replaceDims(placement.indices);
+  });
+}
+
+AffineMap ElementEmitter::mapOf(ArrayRef<AffineExpr> exprs, size_t dataSymbols) const {
+  return simplify(AffineMap::get(placement.tile.getRank(), placement.symbols.size() + dataSymbols,
+                                 exprs, placement.tile.getContext()),
+                  ranges);
+}
+
+IntegerSetAttr ElementEmitter::setOf(ArrayRef<AffineExpr> conditions, size_t dataSymbols) const {
+  Conditions never{getAffineConstantExpr(-1, placement.tile.getContext())};
+  IntegerSet set = toIntegerSet(simplifyConditions(conditions, ranges).value_or(never),
+                                placement.tile.getRank(), placement.symbols.size() + dataSymbols);
+  return set ? IntegerSetAttr::get(set) : nullptr;
+}
+
+RankedTensorType ElementEmitter::typeOf(Type element) const {
+  return tile::withElement(placement.tile, element);
+}
+
+} // namespace kix

@@ -1,0 +1,174 @@
+#include "RowTiling.h"
+
+#include "kix/Dialect/Kix/Combine.h"
+
+using namespace mlir;
+
+namespace kix {
+namespace {
+
+/// The least that neighbouring threads should touch together: along a row, and across rows.
+constexpr int64_t kRowPieceBytes = 64;
+constexpr int64_t kColumnPieceBytes = 128;
+/// What one job of the second stage can hold.
+constexpr int64_t kMaxSplits = 2048;
+/// With fewer jobs for each SM, the tail of the launch or the latency of loads shows.
+constexpr int64_t kJobsPerSm = 4;
+
+int64_t productAlong(ArrayRef<int64_t> shape, ArrayRef<unsigned> dims) {
+  return productOf(llvm::map_to_vector(dims, [&](unsigned dim) { return shape[dim]; }));
+}
+
+/// Dimensions that the access ignores go first.
+void sortByStride(SmallVector<unsigned> &dims, const Access &access) {
+  std::ranges::sort(dims, {}, [&](unsigned dim) {
+    return std::pair(access.strides[dim] == 0 ? INT64_MIN : -access.strides[dim], dim);
+  });
+}
+
+bool runsAlongRows(const RowSpace &space, const Workload &work) {
+  if (work.heavyAccesses().empty())
+    return true;
+  std::optional<unsigned> fastest = work.heavyAccesses()[0].fastestDim();
+  if (!fastest)
+    return true;
+  if (!llvm::is_contained(space.combinedDims, *fastest))
+    return false;
+  // In a narrow window, the next row is nearer than the window's next line.
+  const Access &access = work.heavyAccesses()[0];
+  bool isNarrow = space.shape[*fastest] * access.elementBytes < kRowPieceBytes;
+  auto next = llvm::find_if(llvm::reverse(space.keptDims),
+                            [&](unsigned dim) { return access.strides[dim] != 0; });
+  return !isNarrow || next == space.keptDims.rend() ||
+         access.strides[*next] >= std::max<int64_t>(space.length(), space.shape[*fastest]);
+}
+
+RowTiling tilingOf(const RowSpace &space, const Workload &work, RowKnobs knobs, const Gpu &gpu) {
+  ThreadKnobs &threads = knobs.threads;
+  threads.elements = std::min(threads.elements, work.pointsThatFit(threads.warps));
+  int64_t vector =
+      work.vectorWidth(knobs.alongRows ? space.combinedDims : space.keptDims, threads.vectorBytes);
+  return RowTiling::of(space.rows(), space.length(), knobs,
+                       std::min(vector, ceilToPowerOfTwo(threads.elements)), work.elementBytes(),
+                       gpu.sms);
+}
+
+/// The smallest job that holds whole rows in registers, so that they are read once.
+ThreadKnobs threadsToHoldRows(const RowSpace &space, const Workload &work, bool alongRows,
+                              const Gpu &gpu) {
+  for (ThreadKnobs threads : {ThreadKnobs{4, 16}, {8, 16}, {8, 32}, {16, 32}})
+    if (tilingOf(space, work, {threads, alongRows}, gpu).trips == 1)
+      return threads;
+  return {16, 16};
+}
+
+/// A second launch pays only where a few jobs would each make many trips.
+int64_t defaultSplit(const RowTiling &whole, const Gpu &gpu) {
+  if (whole.bands >= kJobsPerSm * gpu.sms || whole.trips < 8)
+    return 0;
+  int64_t jobsOfFourTrips = whole.bands * whole.trips / 4;
+  return std::clamp<int64_t>(ceilToPowerOfTwo(jobsOfFourTrips / gpu.sms), 1, 32);
+}
+
+} // namespace
+
+RowSpace RowSpace::of(const KernelRegion &region, const Workload &work) {
+  Operation *main = region.mainOps()[0];
+  auto prefix = dyn_cast<PrefixOp>(main);
+  RowSpace space{llvm::to_vector(work.space())};
+  for (unsigned dim = 0; dim < space.shape.size(); ++dim) {
+    bool combined = prefix ? dim == prefix.getAxis() : dim >= extentsOf(main->getResult(0)).size();
+    (combined ? space.combinedDims : space.keptDims).push_back(dim);
+  }
+  if (work.heavyAccesses().empty())
+    return space;
+  sortByStride(space.keptDims, work.heavyAccesses()[0]);
+  // A position within a row is the result of argmax, so there the order must stay.
+  if (llvm::none_of(region.mainOps(), [](Operation *op) {
+        auto fold = dyn_cast<FoldOp>(op);
+        return fold && givesPosition(fold.getCombiner());
+      }))
+    sortByStride(space.combinedDims, work.heavyAccesses()[0]);
+  return space;
+}
+
+int64_t RowSpace::rows() const { return productAlong(shape, keptDims); }
+
+int64_t RowSpace::length() const { return productAlong(shape, combinedDims); }
+
+SmallVector<AffineExpr> RowSpace::indices(AffineExpr row, AffineExpr column) const {
+  SmallVector<AffineExpr> all(shape.size());
+  for (auto [position, dims] : {std::pair(row, ArrayRef(keptDims)), {column, combinedDims}}) {
+    auto extents = llvm::map_to_vector(dims, [&](unsigned dim) { return shape[dim]; });
+    for (auto [dim, index] : llvm::zip(dims, delinearize(position, extents)))
+      all[dim] = index;
+  }
+  return all;
+}
+
+RowTiling RowTiling::of(int64_t rows, int64_t length, const RowKnobs &knobs, int64_t vector,
+                        int64_t elementBytes, int sms) {
+  int64_t threads = knobs.threads.warps * tile::kWarpSize;
+  int64_t maxRepeats = std::max<int64_t>(knobs.threads.elements / vector, 1);
+  int64_t rowVector = knobs.alongRows ? vector : 1;
+  int64_t columnVector = knobs.alongRows ? 1 : vector;
+  int64_t pieces = ceilDiv(length, rowVector);
+  auto lanesFor = [&](int64_t bytes) {
+    return std::clamp<int64_t>(bytes / (vector * elementBytes), 1, tile::kWarpSize);
+  };
+
+  // As few threads share a row as can hold it, while accesses stay wide.
+  int64_t alongRow = ceilToPowerOfTwo(ceilDiv(pieces, maxRepeats));
+  if (knobs.alongRows) {
+    alongRow = std::max(alongRow, std::min(ceilToPowerOfTwo(pieces), lanesFor(kRowPieceBytes)));
+    alongRow = std::min(alongRow, threads);
+  } else {
+    int64_t vectors = ceilDiv(rows, vector);
+    int64_t across = std::min(ceilToPowerOfTwo(vectors), lanesFor(kColumnPieceBytes));
+    if (across > 1 && vectors % across == across / 2)
+      across /= 2;
+    alongRow = std::min(alongRow, threads / across);
+  }
+
+  RowTiling tiling;
+  tiling.warps = knobs.threads.warps;
+  tiling.band = threads / alongRow * columnVector;
+  tiling.layout = tile::Layout::blocked({tiling.band, alongRow * rowVector},
+                                        {knobs.alongRows ? 1 : 0, knobs.alongRows ? 0 : 1}, vector,
+                                        static_cast<int>(tiling.warps));
+  int64_t chunks = ceilDiv(pieces, alongRow * maxRepeats);
+  int64_t repeats = ceilDiv(pieces, alongRow * chunks);
+  tiling.chunk = alongRow * rowVector * repeats;
+  // Short rows leave room for more of them.
+  tiling.band *=
+      std::clamp<int64_t>(rows / (tiling.band * kJobsPerSm * sms), 1, maxRepeats / repeats);
+  tiling.bands = ceilDiv(rows, tiling.band);
+
+  int64_t splits = 1;
+  if (knobs.split > 0)
+    splits = std::clamp<int64_t>(ceilDiv(knobs.split * sms, tiling.bands), 2, kMaxSplits);
+  tiling.trips = std::max<int64_t>(ceilDiv(chunks, splits), chunks > 2 ? 2 : 1);
+  tiling.splits = ceilDiv(ceilDiv(length, tiling.chunk), tiling.trips);
+  return tiling;
+}
+
+RowPlan RowPlan::declare(const KernelRegion &region, const Gpu &gpu, KnobSet &knobs) {
+  Workload work(region, iterationShapeOf(region.mainOps()[0]->getRegion(0)));
+  RowSpace space = RowSpace::of(region, work);
+  StringRef natural = runsAlongRows(space, work) ? "along" : "across";
+  RowKnobs chosen;
+  chosen.alongRows = knobs.choice("threads", natural, {"along", "across"}, natural) == "along";
+
+  bool keepsRows = region.kind() == RegionKind::Rows;
+  chosen.threads = ThreadKnobs::declare(
+      knobs, keepsRows ? threadsToHoldRows(space, work, chosen.alongRows, gpu)
+                       : ThreadKnobs{8, std::max<int64_t>(64 / work.elementBytes(), 8)});
+  if (!keepsRows) {
+    int64_t fallback = defaultSplit(tilingOf(space, work, chosen, gpu), gpu);
+    chosen.split = knobs.integer("split", fallback, {0, 1, 2, 4, 8, 16, 32, 64},
+                                 fallback == 0 ? ArrayRef<int64_t>(fallback) : ArrayRef<int64_t>());
+  }
+  return {space, tilingOf(space, work, chosen, gpu)};
+}
+
+} // namespace kix
