@@ -43,8 +43,14 @@ Scalar Scalar::constant(OpBuilder &builder, Location location, Type type, double
   return arith::ConstantOp::create(builder, location, attribute).getResult();
 }
 
+OpBuilder Scalar::atEnd() const {
+  OpBuilder builder(value.getContext()); // The body may belong to no op yet.
+  builder.setInsertionPointToEnd(Value(value).getParentBlock());
+  return builder;
+}
+
 Scalar Scalar::like(double number) const {
-  OpBuilder builder = OpBuilder::atBlockEnd(Value(value).getParentBlock());
+  OpBuilder builder = atEnd();
   return constant(builder, value.getLoc(), type(), number);
 }
 

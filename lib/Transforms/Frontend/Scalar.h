@@ -29,7 +29,7 @@ public:
 
   template <typename Op, typename... Arguments>
   Scalar build(Arguments... arguments) const {
-    mlir::OpBuilder builder = mlir::OpBuilder::atBlockEnd(mlir::Value(value).getParentBlock());
+    mlir::OpBuilder builder = atEnd();
     return Op::create(builder, value.getLoc(), arguments...).getResult();
   }
   /// A unary op on this value.
@@ -43,6 +43,8 @@ public:
   }
 
 private:
+  mlir::OpBuilder atEnd() const;
+
   mlir::Value value;
 };
 
