@@ -1,1 +1,1 @@
-kix_library(KixTransforms MLIR USES KixDialect)
+kix_library(KixTransforms MLIR USES KixDialect KixTileDialect)

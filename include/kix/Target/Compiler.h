@@ -21,7 +21,7 @@ public:
   using InputError::InputError;
 };
 
-/// ptxas failed, spilled, or printed a C75 warning.
+/// ptxas failed or printed a C75 warning.
 class AssemblyError : public Error {
 public:
   using Error::Error;

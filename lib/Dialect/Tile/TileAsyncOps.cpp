@@ -107,12 +107,11 @@ RingOp ringOf(Value value) {
   }
 }
 
-bool isTmaAligned(ArrayRef<int64_t> strides, int64_t offset, AffineExpr start,
+bool isTmaAligned(ArrayRef<int64_t> strides, int64_t offset, int64_t startDivisor,
                   int64_t elementBytes) {
   auto isAligned = [&](int64_t elements) { return elements * elementBytes % kTmaAlignment == 0; };
-  LinearForm column = LinearForm::of(start);
   return strides.size() <= kTmaMaxRank && llvm::all_of(strides.drop_back(), isAligned) &&
-         isAligned(offset) && isAligned(column.step()) && isAligned(column.constant);
+         isAligned(offset) && isAligned(startDivisor);
 }
 
 LogicalResult RingOp::verify() {
@@ -161,7 +160,7 @@ LogicalResult SliceOp::verify() {
 
 bool CopyOp::usesTma() {
   SharedType target = getTarget().getType();
-  AffineExpr start = simplify(getMap().getResults().back(), rangesOf({}, getSymbols()));
+  int64_t start = divisorOf(getMap().getResults().back(), getSymbols());
   return isTmaAligned(getStrides(), getOffsetAttr().getInt(), start, target.elementBytes()) &&
          target.getColumns() * target.elementBytes() % kTmaAlignment == 0 &&
          llvm::all_of(getBox(), [](int64_t extent) { return extent <= kTmaMaxBox; }) &&

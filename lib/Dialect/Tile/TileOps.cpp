@@ -140,6 +140,25 @@ Interval rangeOf(Value scalar) {
   return {INT32_MIN, INT32_MAX};
 }
 
+int64_t divisorOf(AffineExpr expr, ValueRange symbols) {
+  LinearForm form = LinearForm::of(simplify(expr, rangesOf({}, symbols)));
+  int64_t divisor = form.constant;
+  for (auto [atom, coefficient] : form.terms) {
+    auto symbol = dyn_cast<AffineSymbolExpr>(atom);
+    divisor =
+        std::gcd(divisor, coefficient * (symbol ? divisorOf(symbols[symbol.getPosition()]) : 1));
+  }
+  return divisor;
+}
+
+int64_t divisorOf(Value scalar) {
+  if (scf::ForOp loop = scf::getForInductionVarOwner(scalar))
+    return std::gcd(divisorOf(loop.getLowerBound()), divisorOf(loop.getStep()));
+  if (auto apply = scalar.getDefiningOp<ApplyOp>())
+    return divisorOf(apply.getMap().getResult(0), apply.getSymbols());
+  return getConstantIntValue(scalar).value_or(1);
+}
+
 Ranges rangesOf(ArrayRef<int64_t> shape, ValueRange symbols) {
   Ranges ranges = Ranges::ofShape(shape);
   for (Value symbol : symbols)
@@ -164,13 +183,16 @@ LogicalResult BufferOp::verify() {
 
 void KernelOp::build(OpBuilder &builder, OperationState &state, StringRef name, int64_t jobs,
                      int64_t warps) {
-  build(builder, state, name, jobs, warps, nullptr, nullptr, nullptr, nullptr);
+  build(builder, state, name, jobs, warps, nullptr, nullptr, nullptr, nullptr, nullptr);
   state.regions[0]->emplaceBlock();
 }
 
 LogicalResult KernelOp::verify() {
   if (getJobs() > INT32_MAX)
     return emitOpError() << "expects at most " << INT32_MAX << " jobs, got " << getJobs();
+  uint64_t cluster = getCluster().value_or(1);
+  if (getJobs() % cluster != 0 || getCtas().value_or(cluster) % cluster != 0)
+    return emitOpError() << "expects jobs and CTAs in whole clusters of " << cluster;
   if (failed(verifyRoles(*this)))
     return failure();
   WalkResult walk =
@@ -244,6 +266,31 @@ LogicalResult BroadcastOp::verify() {
       dims.push_back(static_cast<int64_t>(dim));
   if (reducedType(getType(), dims) != getSource().getType())
     return emitOpError() << "expects a source of " << reducedType(getType(), dims);
+  return success();
+}
+
+LogicalResult ExchangeOp::verifySymbolUses(SymbolTableCollection &table) {
+  auto kernel = (*this)->getParentOfType<KernelOp>();
+  Coordinates joined(getSource().getType().getShape());
+  if (!kernel || getDim() >= joined.size() || !getType().getElementType().isF32())
+    return emitOpError("expects a kernel around it, a dimension of its source, and f32 elements");
+  joined[getDim()] *=
+      static_cast<int64_t>(getBuffer() ? kernel.getJobs() : kernel.getCluster().value_or(1));
+  if (getType().getShape() != ArrayRef(joined))
+    return emitOpError() << "expects a result of shape " << ArrayRef(joined);
+  if (!getBuffer()) {
+    if (layoutOf(getSource().getType()).copyBits() >= kWarpSize)
+      return emitOpError("expects every warp to send, since that shows it has read the last tile");
+    return success();
+  }
+  FailureOr<BufferOp> mailbox =
+      verifyBuffer(*this, table, getBufferAttr(), getType().getElementType());
+  if (failed(mailbox))
+    return failure();
+  ArrayRef<int64_t> shape = mailbox->getShape();
+  if (kernel.getCtas() || !getRound() || shape.empty() || shape.drop_front() != ArrayRef(joined) ||
+      !rangeOf(getRound()).within(Interval::below(shape[0])))
+    return emitOpError("expects a CTA for each job, and a mailbox with a result for each round");
   return success();
 }
 

@@ -55,7 +55,7 @@ def Kix_MapOp : Kix_CoreOp<"map"> {
 
     ```mlir
     %y = kix.map : tensor<3x2xf32> {
-      %e = kix.read %x affine_map<(i, j) -> (j, i)> : tensor<2x3xf32>
+      %e = kix.read %x at affine_map<(i, j) -> (j, i)> : tensor<2x3xf32>
       %n = arith.negf %e : f32
       kix.emit %n : f32
     }
@@ -144,7 +144,7 @@ def Kix_ReadOp : Kix_Op<"read", [Pure, TypesMatchWith<"result is an element of s
   }];
   let arguments = (ins AnyStaticShapeTensor:$source, AffineMapAttr:$map, Variadic<I64>:$symbols);
   let results = (outs AnyType:$result);
-  let assemblyFormat = "$source $map (`[` $symbols^ `]`)? attr-dict `:` type($source)";
+  let assemblyFormat = "$source `at` $map (`[` $symbols^ `]`)? attr-dict `:` type($source)";
   let hasVerifier = 1;
 }
 

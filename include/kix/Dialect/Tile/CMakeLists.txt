@@ -7,3 +7,5 @@ kix_tablegen(TileOps.td
   "TileTypes.cpp.inc=-gen-typedef-defs -typedefs-dialect=tile"
   "TileEnums.h.inc=-gen-enum-decls" "TileEnums.cpp.inc=-gen-enum-defs"
   "TileOps.h.inc=-gen-op-decls" "TileOps.cpp.inc=-gen-op-defs")
+
+kix_tablegen(TilePasses.td "TilePasses.h.inc=-gen-pass-decls -name Tile")

@@ -95,7 +95,7 @@ def Tile_ReadOp : Tile_Op<"read", [MemoryEffects<[MemRead]>]> {
   let arguments = (ins Tile_SharedType:$source, AffineMapAttr:$map, Variadic<Index>:$symbols);
   let results = (outs Tile_Tile:$result);
   let assemblyFormat =
-      "$source $map `[` $symbols `]` attr-dict `:` qualified(type($source)) `to` type($result)";
+      "$source `at` $map `[` $symbols `]` attr-dict `:` qualified(type($source)) `to` type($result)";
   let hasVerifier = 1;
 }
 

@@ -45,8 +45,15 @@ mlir::Type termType(Arithmetic arithmetic, mlir::MLIRContext *context);
 
 namespace kix::tile {
 
+/// Attributes of an `scf.for` that ask -tile-pipeline-dots to rewrite it.
+constexpr llvm::StringLiteral kOverlapAttr = "tile.overlap";
+constexpr llvm::StringLiteral kPromoteAttr = "tile.promote";
+
 /// The values that an `index` scalar can take, from the ops that define it.
 Interval rangeOf(mlir::Value scalar);
+/// A number that divides every value of `expr`, whose symbols are `index` scalars.
+int64_t divisorOf(mlir::AffineExpr expr, mlir::ValueRange symbols);
+int64_t divisorOf(mlir::Value scalar);
 /// The ranges of a map over the coordinates of a tile of `shape`.
 Ranges rangesOf(llvm::ArrayRef<int64_t> shape, mlir::ValueRange symbols);
 
@@ -56,8 +63,9 @@ int64_t warpsRunning(mlir::Operation *op);
 /// The ring that a slot, or a matrix in one, comes from, through slices and loops. May be null.
 RingOp ringOf(mlir::Value slotOrMatrix);
 
-/// Whether TMA can copy boxes that start at column `start` from this view. Sizes are in elements.
-bool isTmaAligned(llvm::ArrayRef<int64_t> strides, int64_t offset, mlir::AffineExpr start,
+/// Whether TMA can copy, from this view, boxes whose first column is a multiple of `startDivisor`.
+/// Sizes are in elements.
+bool isTmaAligned(llvm::ArrayRef<int64_t> strides, int64_t offset, int64_t startDivisor,
                   int64_t elementBytes);
 
 } // namespace kix::tile

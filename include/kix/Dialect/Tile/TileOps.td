@@ -35,6 +35,7 @@ def Tile_KernelOp : Tile_Op<"kernel", [Symbol, IsolatedFromAbove, NoTerminator, 
     apart. The body either is one role of all the warps, or has `tile.role` ops that share them out.
 
     - `ctas`: that many persistent CTAs take the jobs in turn (`-tile-persist`).
+    - `cluster`: that many consecutive jobs run together, and can exchange tiles.
     - `steps`: the kernel is launched that many times, and `tile.step` counts them.
     - `occupancy`: registers are limited so that this many CTAs fit an SM.
     - `region_key`: the schedule's key of the region that this kernel belongs to.
@@ -44,11 +45,13 @@ def Tile_KernelOp : Tile_Op<"kernel", [Symbol, IsolatedFromAbove, NoTerminator, 
                        OptionalAttr<ConfinedAttr<I64Attr, [IntPositive]>>:$ctas,
                        OptionalAttr<ConfinedAttr<I64Attr, [IntPositive]>>:$steps,
                        OptionalAttr<ConfinedAttr<I64Attr, [IntPositive]>>:$occupancy,
+                       OptionalAttr<ConfinedAttr<I64Attr, [IntPositive, IntMaxValue<8>]>>:$cluster,
                        OptionalAttr<StrAttr>:$region_key);
   let regions = (region SizedRegion<1>:$region);
   let assemblyFormat = [{
     $sym_name `jobs` $jobs `warps` $warps
-    oilist(`ctas` $ctas | `steps` $steps | `occupancy` $occupancy) attr-dict-with-keyword $region
+    oilist(`ctas` $ctas | `cluster` $cluster | `steps` $steps | `occupancy` $occupancy)
+    attr-dict-with-keyword $region
   }];
   let builders = [OpBuilder<(ins "::llvm::StringRef":$name, "int64_t":$jobs, "int64_t":$warps)>];
   let hasVerifier = 1;
@@ -195,6 +198,30 @@ def Tile_ConvertOp : Tile_Op<"convert", [Pure, SameOperandsAndResultElementType,
   let arguments = (ins Tile_Tile:$source);
   let results = (outs Tile_Tile:$result);
   let assemblyFormat = "$source attr-dict `:` type($source) `to` type($result)";
+}
+
+def Tile_ExchangeOp : Tile_Op<"exchange", [AllElementTypesMatch<["source", "result"]>,
+                                           DeclareOpInterfaceMethods<SymbolUserOpInterface>]> {
+  let summary = "Gives each CTA of a cluster, or of the grid, the tiles of all of them";
+  let description = [{
+    The result is the CTAs' tiles joined along `dim`, in the order of their jobs. Every CTA must run
+    the op equally often. Elements are f32. Within one CTA, `tile.convert` does this job.
+
+    Without a mailbox the scope is the kernel's cluster. Tiles travel by `st.async` into alternating
+    buffers, and every warp must hold a part of its own.
+
+    With `via @mailbox[%round]` the scope is the grid, which must fit the card at once. The mailbox
+    has the result's shape behind a dimension of rounds, and each round is used once. Every word is
+    its own flag, so an earlier kernel must have set all bits of the mailbox; a word of all ones, a
+    NaN, arrives as another NaN.
+  }];
+  let arguments = (ins Tile_Tile:$source, I64Attr:$dim, OptionalAttr<FlatSymbolRefAttr>:$buffer,
+                       Optional<Index>:$round);
+  let results = (outs Tile_Tile:$result);
+  let assemblyFormat = [{
+    $source `along` $dim (`via` $buffer^ `[` $round `]`)? attr-dict `:` type($source) `to`
+    type($result)
+  }];
 }
 
 def Tile_RelabelOp : Tile_Op<"relabel", [Pure, SameOperandsAndResultElementType]> {

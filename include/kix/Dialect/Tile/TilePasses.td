@@ -1,0 +1,44 @@
+// The tile-to-tile passes, in the order in which they run. All families share them.
+
+#ifndef KIX_TILE_PASSES_TD
+#define KIX_TILE_PASSES_TD
+
+include "mlir/Pass/PassBase.td"
+
+def SplitArithmetic : Pass<"tile-split-arithmetic", "::mlir::ModuleOp"> {
+  let summary = "Expands splits into roundings, and products into dots";
+  let description = [{
+    A product of two-term operands becomes three dots, the two small ones first so that the tensor
+    cores' truncation takes less from them. Products that add to each other share one await.
+  }];
+}
+
+def PipelineDots : Pass<"tile-pipeline-dots", "::mlir::ModuleOp"> {
+  let summary = "Overlaps and promotes the products of a summation loop";
+  let description = [{
+    Rewrites each `scf.for` that has one of the attributes below. It must count from 0 to a constant
+    by 1, carry one sum, and end with the await of that sum and then its releases.
+
+    - `tile.overlap`: a trip's products start before the previous trip's are awaited and released.
+      Operands must be in shared memory, since the next trip would overwrite registers in use.
+    - `tile.promote = P`: the tensor cores truncate as they accumulate, so every P trips their sum
+      is added to an f32 total and starts afresh. This changes the rounding.
+  }];
+}
+
+def Persist : Pass<"tile-persist", "::mlir::ModuleOp"> {
+  let summary = "Makes the CTAs of a kernel with `ctas` loop over its jobs";
+  let description = [{
+    Each role gets its own loop, so a producer loads for the next job during this one's epilogue.
+  }];
+}
+
+def DeriveSync : Pass<"tile-derive-sync", "::mlir::ModuleOp"> {
+  let summary = "Derives arrival counts, byte counts, fences, commit groups and wait depths";
+  let description = [{
+    Fills in every attribute that the asynchronous ops call derived. It refuses a ring that does not
+    lead from one role to another, and a release that may overtake a product of its slot.
+  }];
+}
+
+#endif // KIX_TILE_PASSES_TD

@@ -1,0 +1,143 @@
+// Products on the tensor cores.
+
+#include "KernelLowering.h"
+
+#include "kix/Support/Error.h"
+
+using namespace mlir;
+
+namespace kix::lowering {
+namespace {
+
+constexpr int64_t kWarpgroupRows = 64;
+constexpr int64_t kStepBytes = 32;
+constexpr int64_t kOperandWords = 4;
+
+/// The dot that follows `op` with only address arithmetic between them, going by `step`.
+tile::DotOp neighbouringDot(Operation *op, Operation *(*step)(Operation *)) {
+  do
+    op = step(op);
+  while (isa_and_present<tile::SliceOp, tile::PartOp>(op));
+  return dyn_cast_or_null<tile::DotOp>(op);
+}
+
+tile::DotOp nextDot(Operation *op) {
+  return neighbouringDot(op, [](Operation *at) { return at->getNextNode(); });
+}
+
+tile::DotOp previousDot(Operation *op) {
+  return neighbouringDot(op, [](Operation *at) { return at->getPrevNode(); });
+}
+
+} // namespace
+
+/// One fence for a run of dots. The registers that they take pass through it, so that LLVM cannot
+/// compute them later, between the wgmmas, where ptxas would have to wait or serialise.
+void KernelLowering::fenceDots(tile::DotOp first) {
+  llvm::MapVector<Value, Values> pinned;
+  for (tile::DotOp dot = first; dot; dot = nextDot(dot)) {
+    if (tile::isTile(dot.getA().getType()) && !pinned.contains(dot.getA()))
+      pinned[dot.getA()] = b.packWords(registersOf(dot.getA()));
+    if (dot.getSum() && tile::isTile(dot.getSum().getType()))
+      pinned[dot.getResult()] = registersOf(dot.getSum());
+  }
+  InlinePtx ptx;
+  for (const auto &[key, values] : pinned)
+    for (Value value : values)
+      ptx.update(value);
+  Values fenced = ptx.emit(b, "wgmma.fence.sync.aligned;");
+  ArrayRef<Value> rest = fenced;
+  for (const auto &[key, values] : pinned) {
+    fencedOperands[key] = Values(rest.take_front(values.size()));
+    rest = rest.drop_front(values.size());
+  }
+}
+
+Value KernelLowering::descriptorOf(const SharedMatrix &matrix, int64_t row, int64_t column,
+                                   bool perWarpgroup) {
+  int64_t swizzle = matrix.whole.getSwizzle();
+  Value start = b.reuse(matrix.base.getAsOpaquePointer(), perWarpgroup ? &role : nullptr, [&] {
+    Value address = matrix.base;
+    if (perWarpgroup) {
+      AffineExpr group =
+          b.symbol(role.warp, Interval::below(role.warps)).floorDiv(tile::kWarpgroupWarps);
+      address = LLVM::AddOp::create(
+          b, address, b.evaluate(simplify(group * kWarpgroupRows * swizzle, b.ranges())));
+    }
+    // In a cluster the address carries the CTA's rank in its upper bits.
+    Value field =
+        LLVM::AndOp::create(b, LLVM::LShrOp::create(b, address, b.integer(4)), b.integer(0x3fff));
+    return Value(LLVM::ZExtOp::create(b, b.getI64Type(), field));
+  });
+  uint64_t mode = swizzle == 128 ? 1 : swizzle == 64 ? 2 : 3;
+  uint64_t strideOf8Rows = swizzle * 8 / 16;
+  uint64_t fixed = mode << 62 | strideOf8Rows << 32 | 1 << 16;
+  return LLVM::AddOp::create(
+      b, start, b.integer(static_cast<int64_t>(fixed + matrix.byteOffsetOf(row, column) / 16), 64));
+}
+
+void KernelLowering::lower(tile::DotOp op) {
+  if (!previousDot(op))
+    fenceDots(op);
+  RankedTensorType result = op.getType().getTile();
+  tile::SharedType bType = op.getB().getType();
+  Type element = bType.getElementType();
+  int64_t columns = result.getDimSize(1);
+  int64_t rowsAtOnce = role.warps / tile::kWarpgroupWarps * kWarpgroupRows;
+  int64_t stepColumns = kStepBytes / bType.elementBytes();
+  int64_t steps = bType.getColumns() / stepColumns;
+  bool inRegisters = tile::isTile(op.getA().getType());
+
+  StringRef type = element.isF32() ? "tf32" : element.isF16() ? "f16" : "bf16";
+  std::string opcode = concat("wgmma.mma_async.sync.aligned.m64n", columns, "k", stepColumns,
+                              ".f32.", type.str(), ".", type.str());
+  // Neither operand is negated, nor, where that can be said, transposed.
+  StringRef modifiers = element.isF32() ? "1, 1" : inRegisters ? "1, 1, 0" : "1, 1, 0, 0";
+
+  std::vector<Values> blocks(result.getDimSize(0) / rowsAtOnce);
+  if (Value sum = op.getSum()) {
+    Values all = tile::isTile(sum.getType()) ? fencedOperands.at(op) : registersOf(sum);
+    for (auto [block, sums] : llvm::enumerate(blocks))
+      sums = Values(ArrayRef(all).slice(block * columns / 2, columns / 2));
+  }
+  for (int64_t step = 0; step < steps; ++step) {
+    for (int64_t block = 0; block < std::ssize(blocks); ++block) {
+      Values &sums = blocks[block];
+      InlinePtx ptx;
+      SmallVector<std::string> names;
+      for (int64_t index = 0; index < columns / 2; ++index)
+        names.push_back(sums.empty() ? ptx.result(b.getF32Type()) : ptx.update(sums[index]));
+      std::string a;
+      if (inRegisters) {
+        ArrayRef<Value> words = ArrayRef(fencedOperands.at(op.getA()))
+                                    .slice((block * steps + step) * kOperandWords, kOperandWords);
+        a = vectorOperand(llvm::map_to_vector(words, [&](Value word) { return ptx.input(word); }));
+      } else {
+        a = ptx.input(descriptorOf(matrices.at(op.getA()), block * rowsAtOnce, step * stepColumns,
+                                   /*perWarpgroup=*/true));
+      }
+      std::string matrixB = ptx.input(
+          descriptorOf(matrices.at(op.getB()), 0, step * stepColumns, /*perWarpgroup=*/false));
+      sums = ptx.emit(b, concat(opcode, " ", vectorOperand(names), ", ", a, ", ", matrixB, ", ",
+                                sums.empty() ? 0 : 1, ", ", modifiers.str(), ";"));
+    }
+  }
+  if (op.getCommit())
+    InlinePtx().emit(b, "wgmma.commit_group.sync.aligned;");
+
+  Values all;
+  for (const Values &sums : blocks)
+    all.append(sums);
+  define(op, all);
+}
+
+void KernelLowering::lower(tile::AwaitOp op) {
+  // The sums pass through the wait, so that nothing reads them before it.
+  InlinePtx ptx;
+  if (!op->use_empty())
+    for (Value sum : registersOf(op.getFuture()))
+      ptx.update(sum);
+  define(op, ptx.emit(b, concat("wgmma.wait_group.sync.aligned ", *op.getPending(), ";")));
+}
+
+} // namespace kix::lowering

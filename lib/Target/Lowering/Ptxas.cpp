@@ -1,0 +1,86 @@
+#include "kix/Target/Ptxas.h"
+
+#include "kix/Support/Process.h"
+#include "kix/Target/Compiler.h"
+
+#include "llvm/Support/Regex.h"
+
+#include <unistd.h>
+
+namespace kix {
+namespace {
+
+bool isExecutable(const Path &path) {
+  return access(path.c_str(), X_OK) == 0 && !std::filesystem::is_directory(path);
+}
+
+struct Allotment {
+  int registers = 0;
+  int localBytes = 0;
+};
+
+std::map<std::string, Allotment> parseReport(llvm::StringRef report) {
+  const llvm::Regex entry("Compiling entry function '([^']+)'");
+  const llvm::Regex frame("([0-9]+) bytes stack frame");
+  const llvm::Regex used("Used ([0-9]+) registers");
+  std::map<std::string, Allotment> kernels;
+  std::string name;
+  for (llvm::StringRef line : llvm::split(report, '\n')) {
+    llvm::SmallVector<llvm::StringRef> groups;
+    if (entry.match(line, &groups))
+      name = groups[1];
+    else if (frame.match(line, &groups))
+      kernels[name].localBytes = std::max(kernels[name].localBytes, std::stoi(groups[1].str()));
+    else if (used.match(line, &groups))
+      kernels[name].registers = std::stoi(groups[1].str());
+  }
+  return kernels;
+}
+
+/// The report without its routine lines.
+std::string complaintsIn(llvm::StringRef report) {
+  std::string complaints;
+  for (llvm::StringRef line : llvm::split(report, '\n'))
+    if (line.contains("(C75") || (line.starts_with("ptxas") && !line.starts_with("ptxas info")))
+      complaints += "\n  " + line.str();
+  return complaints;
+}
+
+} // namespace
+
+Path findPtxas() {
+  if (const char *chosen = std::getenv("KIX_PTXAS")) {
+    if (!isExecutable(chosen))
+      throw InputError("no ptxas: KIX_PTXAS names ", chosen, ", which is not an executable file");
+    return chosen;
+  }
+  if (const char *home = std::getenv("CUDA_HOME"); home && isExecutable(Path(home) / "bin/ptxas"))
+    return Path(home) / "bin/ptxas";
+  if (std::optional<Path> found = findProgram("ptxas"))
+    return *found;
+  if (isExecutable(KIX_BUILD_PTXAS))
+    return KIX_BUILD_PTXAS;
+  throw InputError("no ptxas in $CUDA_HOME/bin, in PATH or at " KIX_BUILD_PTXAS
+                   ": install the CUDA toolkit, or set KIX_PTXAS");
+}
+
+void assemble(Program &program) {
+  Path ptxas = findPtxas();
+  TemporaryFolder folder;
+  writeFile(folder / "kernel.ptx", program.ptx);
+  ProcessResult run = runProcess(
+      {ptxas, "-arch=sm_90a", "-v", folder / "kernel.ptx", "-o", folder / "kernel.cubin"});
+  if (!run.succeeded())
+    throw AssemblyError(ptxas.string(), " failed:", complaintsIn(run.errors));
+  if (llvm::StringRef(run.errors).contains("(C75"))
+    throw AssemblyError("ptxas could not keep the kernel's structure:", complaintsIn(run.errors));
+
+  program.cubin = readFile(folder / "kernel.cubin");
+  std::map<std::string, Allotment> kernels = parseReport(run.errors);
+  for (Launch &launch : program.launches) {
+    launch.registers = kernels[launch.kernel].registers;
+    launch.localBytes = kernels[launch.kernel].localBytes;
+  }
+}
+
+} // namespace kix

@@ -1,0 +1,71 @@
+#include "kix/Transforms/TilePasses.h"
+
+#include "mlir/Dialect/Arith/IR/Arith.h"
+
+using namespace mlir;
+
+namespace kix::tile {
+
+#define GEN_PASS_DEF_SPLITARITHMETIC
+#include "kix/Dialect/Tile/TilePasses.h.inc"
+
+namespace {
+
+void expand(SplitOp split) {
+  ImplicitLocOpBuilder builder(split.getLoc(), split);
+  Value value = split.getSource();
+  Type term = split.getResult(0).getType();
+  bool isTf32 = getElementTypeOrSelf(term).isF32();
+  auto round = [&](Value exact) -> Value {
+    if (isTf32)
+      return RoundOp::create(builder, exact);
+    return exact.getType() == term ? exact : arith::TruncFOp::create(builder, term, exact);
+  };
+  SmallVector<Value> terms{round(value)};
+  if (split.getNumResults() == 2) {
+    Value high = isTf32 ? terms[0] : arith::ExtFOp::create(builder, value.getType(), terms[0]);
+    terms.push_back(round(arith::SubFOp::create(builder, value, high)));
+  }
+  split->replaceAllUsesWith(terms);
+  split.erase();
+}
+
+/// The await of the product's sum, if nothing but this product needs it to be there.
+AwaitOp needlessAwait(ProductOp product) {
+  auto await = product.getSum() ? product.getSum().getDefiningOp<AwaitOp>() : nullptr;
+  if (!await || !await->hasOneUse() || await->getBlock() != product->getBlock())
+    return nullptr;
+  for (Operation *op = await; op != product; op = op->getNextNode())
+    if (isa<ReleaseOp>(op) || op->getNumRegions() != 0)
+      return nullptr;
+  return await;
+}
+
+void expand(ProductOp product) {
+  ImplicitLocOpBuilder builder(product.getLoc(), product);
+  AwaitOp earlier = needlessAwait(product);
+  Value sum = earlier ? Value(earlier.getFuture()) : Value(product.getSum());
+  auto type = FutureType::get(builder.getContext(), product.getType());
+  auto multiply = [&](int aTerm, int bTerm) {
+    sum = DotOp::create(builder, type, product.getA()[aTerm], product.getB()[bTerm], sum);
+  };
+  if (product.getA().size() == 2) {
+    multiply(1, 0);
+    multiply(0, 1);
+  }
+  multiply(0, 0);
+  product.replaceAllUsesWith(AwaitOp::create(builder, product.getType(), sum, nullptr).getResult());
+  product.erase();
+  if (earlier)
+    earlier.erase();
+}
+
+struct SplitArithmeticPass : impl::SplitArithmeticBase<SplitArithmeticPass> {
+  void runOnOperation() override {
+    getOperation().walk([](SplitOp split) { expand(split); });
+    getOperation().walk([](ProductOp product) { expand(product); });
+  }
+};
+
+} // namespace
+} // namespace kix::tile
