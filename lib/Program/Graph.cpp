@@ -142,6 +142,7 @@ Graph graphFromJson(const Json &document) {
   for (const Json &entry : document.at("ops"))
     graph.ops.push_back({entry.at("kind"), entry.at("operands"), entry.at("results"),
                          entry.at("attributes"), entry.at("setup")});
+  document.at("constants").get_to(graph.constants);
   return graph;
 }
 
@@ -201,6 +202,8 @@ void validate(const Graph &graph) {
       throw InputError("op ", i, " (", graph.ops[i].kind, "): ", error.what());
     }
   }
+  for (const auto &[key, id] : graph.constants)
+    definitions.use(id);
   for (const Port &port : graph.ports) {
     try {
       validatePort(port, graph, definitions);
@@ -240,6 +243,7 @@ Json toJson(const Graph &graph) {
                      {"axes", graph.axes},
                      {"tensors", tensors},
                      {"ports", ports},
+                     {"constants", graph.constants},
                      {"ops", ops}});
 }
 

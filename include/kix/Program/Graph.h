@@ -72,6 +72,8 @@ struct Graph {
   std::vector<GraphTensor> tensors;
   std::vector<Port> ports;
   std::vector<GraphOp> ops; ///< In order of execution.
+  /// The constant buffers that have a key in the `state_dict`. Setup ops compute them.
+  std::map<std::string, TensorId> constants;
 };
 
 /// Brings an op's attributes to canonical form and gives the types of its results, whose ids it

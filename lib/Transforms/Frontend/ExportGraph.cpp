@@ -80,6 +80,8 @@ FailureOr<Graph> exportGraph(ProblemOp problem) {
     if (auto constant = dyn_cast<ConstantOp>(op)) {
       TensorId id = ids.lookup(constant.getInput());
       ids[constant] = id;
+      if (constant.getKey())
+        graph.constants[constant.getKey()->str()] = id;
       continue;
     }
     std::vector<TensorId> results;

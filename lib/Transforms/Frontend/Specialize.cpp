@@ -133,6 +133,8 @@ private:
       else if (value)
         copy->setAttr(name, evaluate(value, axes));
     }
+    if (auto key = copy->getAttrOfType<StringAttr>("key"))
+      checkKey(key);
     return copy;
   }
 
@@ -149,8 +151,6 @@ private:
       port->setAttr("shape", Attribute());
       port->setAttr("dtype", Attribute());
     }
-    if (auto key = port->getAttrOfType<StringAttr>("key"))
-      checkKey(key);
     dependsOnPort.insert(port);
   }
 

@@ -1,0 +1,1 @@
+kix_library(KixTestInterpreter MLIR USES KixDialect KixReference)

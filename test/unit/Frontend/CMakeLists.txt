@@ -1,0 +1,1 @@
+kix_unit_test(FrontendTest MLIR USES KixTransforms KixTestInterpreter)
