@@ -103,8 +103,11 @@ tile::BufferOp TileProgram::addBuffer(tile::BufferRole role, StringRef name, Typ
 tile::BufferOp TileProgram::bufferOf(Value tensor) { return homes.at(tensor); }
 
 tile::BufferOp TileProgram::addScratch(StringRef purpose, ArrayRef<int64_t> shape, Type element) {
-  return addBuffer(tile::BufferRole::Scratch, identifierOf("t" + regionKey + "_" + purpose),
-                   RankedTensorType::get(shape, element));
+  return addIntermediate(regionKey + "_" + purpose, RankedTensorType::get(shape, element));
+}
+
+tile::BufferOp TileProgram::addIntermediate(const Twine &name, Type tensor) {
+  return addBuffer(tile::BufferRole::Scratch, identifierOf("t" + name), tensor);
 }
 
 void TileProgram::beginRegion(const KernelRegion &region) {

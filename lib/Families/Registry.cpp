@@ -17,6 +17,11 @@ const Family *const kFamilies[] = {
 
 } // namespace
 
+bool someFamilyChains(ContractOp first, ContractOp second) {
+  // The chained family answers here.
+  return false;
+}
+
 std::unique_ptr<KernelPlan> planRegion(const KernelRegion &region, const FamilyOptions &options,
                                        KnobSet &knobs) {
   auto able = llvm::filter_to_vector(kFamilies,

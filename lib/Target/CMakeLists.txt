@@ -1,4 +1,4 @@
-kix_library(KixTarget MLIR USES KixTransforms KixProgram)
+kix_library(KixTarget MLIR USES KixFamilies KixTransforms KixProgram)
 set_property(SOURCE Lowering/Ptxas.cpp PROPERTY COMPILE_DEFINITIONS KIX_BUILD_PTXAS="${KIX_PTXAS}")
 set_property(SOURCE Lowering/Nvptx.cpp
   PROPERTY COMPILE_DEFINITIONS KIX_BUILD_LIBDEVICE="${KIX_LIBDEVICE}")

@@ -1,1 +1,1 @@
-kix_tool(kix-opt MLIR USES KixDialect KixTileDialect)
+kix_tool(kix-opt MLIR USES KixTarget KixRecords)

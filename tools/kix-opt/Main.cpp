@@ -1,7 +1,7 @@
-// kix-opt runs passes on kix's dialects, as mlir-opt does.
-#include "kix/Dialect/Kix/KixDialect.h"
-#include "kix/Dialect/Tile/TileOps.h"
-#include "kix/Support/Error.h"
+// kix-opt runs passes on kix's dialects, as mlir-opt does, or with --emit the whole compiler.
+#include "Emit.h"
+
+#include "kix/Target/Pipeline.h"
 
 #include "mlir/IR/AsmState.h"
 #include "mlir/Support/FileUtilities.h"
@@ -22,7 +22,51 @@ struct Arguments {
   cl::opt<std::string> input{cl::Positional, cl::desc("FILE"), cl::init("-"), cl::cat(category)};
   cl::opt<std::string> output{"o", cl::desc("Where to write"), cl::value_desc("OUT"), cl::init("-"),
                               cl::cat(category)};
+  cl::opt<Product> product{
+      "emit", cl::desc("Compile a problem or tile IR to"), cl::cat(category),
+      cl::values(clEnumValN(Product::Tile, "tile", "the tile dialect"),
+                 clEnumValN(Product::Llvm, "llvm", "optimised LLVM IR"),
+                 clEnumValN(Product::Ptx, "ptx", "PTX for sm_90a"),
+                 clEnumValN(Product::Cubin, "cubin", "machine code"),
+                 clEnumValN(Product::Case, "case", "a folder for kix-sim and kix-run"))};
+  cl::list<std::string> axes{"set", cl::desc("Give an axis another value"),
+                             cl::value_desc("AXIS=VALUE"), cl::cat(category)};
+  cl::opt<std::string> precision{"precision", cl::desc("eager (default), fp32 or tf32"),
+                                 cl::init("eager"), cl::cat(category)};
+  cl::opt<std::string> target{"target", cl::desc("h100-sxm (default) or h100-pcie"),
+                              cl::init("h100-sxm"), cl::cat(category)};
+  cl::opt<std::string> schedule{"schedule",
+                                cl::desc("Use this, not the recorded winner or the default"),
+                                cl::value_desc("FILE"), cl::cat(category)};
+  cl::opt<std::string> store{"store", cl::desc("Where winners are recorded (default: .kix)"),
+                             cl::value_desc("DIR"), cl::cat(category)};
 };
+
+Axes parseAxes(const Arguments &arguments) {
+  Axes axes;
+  for (llvm::StringRef setting : arguments.axes) {
+    auto [name, value] = setting.split('=');
+    if (name.empty() || value.getAsInteger(10, axes[name.str()]))
+      throw InputError("--set expects AXIS=INTEGER, got '", setting.str(), "'");
+  }
+  return axes;
+}
+
+std::optional<Path> pathOf(const cl::opt<std::string> &option) {
+  return option.getNumOccurrences() > 0 ? std::optional<Path>(option.getValue()) : std::nullopt;
+}
+
+/// Each of kix-opt's two jobs would ignore the other's options.
+void refuseIgnoredOptions(const Arguments &arguments) {
+  bool emits = arguments.product.getNumOccurrences() > 0;
+  for (const auto &[name, option] : cl::getRegisteredOptions()) {
+    if (option->getNumOccurrences() == 0 || option == &arguments.output)
+      continue;
+    bool isOwn = llvm::is_contained(option->Categories, &arguments.category);
+    if (isOwn != emits)
+      throw InputError("--", name.str(), emits ? " cannot go with --emit" : " needs --emit");
+  }
+}
 
 int runPasses(const Arguments &arguments, mlir::DialectRegistry &registry) {
   std::string reason;
@@ -41,7 +85,8 @@ int runPasses(const Arguments &arguments, mlir::DialectRegistry &registry) {
 
 int run(int argc, char **argv) {
   mlir::DialectRegistry registry;
-  registry.insert<KixDialect, tile::TileDialect>();
+  registerCompiler(registry);
+  registerCompilerPasses();
   mlir::registerCanonicalizerPass();
   mlir::registerCSEPass();
   mlir::MlirOptMainConfig::registerCLOptions(registry);
@@ -53,7 +98,14 @@ int run(int argc, char **argv) {
   if (!cl::ParseCommandLineOptions(argc, argv, "Compiles kix problems and tile IR\n",
                                    &llvm::errs()))
     return kBadInput;
-  return runPasses(arguments, registry);
+  refuseIgnoredOptions(arguments);
+  if (arguments.product.getNumOccurrences() == 0)
+    return runPasses(arguments, registry);
+  CompileOptions options{parseAxes(arguments), parsePrecision(arguments.precision.getValue()),
+                         findGpu(arguments.target), arguments.product == Product::Llvm};
+  emit({arguments.product, arguments.input, arguments.output, options, pathOf(arguments.schedule),
+        pathOf(arguments.store)});
+  return kSuccess;
 }
 
 } // namespace

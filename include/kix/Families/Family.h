@@ -100,6 +100,7 @@ public:
 
   /// The name is changed if it is taken.
   tile::BufferOp addBuffer(tile::BufferRole role, llvm::StringRef name, mlir::Type tensor);
+  tile::BufferOp addIntermediate(const llvm::Twine &name, mlir::Type tensor);
   BufferTable &buffers() { return homes; }
   void beginRegion(const KernelRegion &region);
   mlir::OwningOpRef<mlir::ModuleOp> takeModule() { return std::move(module); }
@@ -140,5 +141,8 @@ struct Family {
 /// Resolves the knob `family`, then that family's knobs. Returns null if `knobs` has a defect.
 std::unique_ptr<KernelPlan> planRegion(const KernelRegion &region, const FamilyOptions &options,
                                        KnobSet &knobs);
+
+/// Whether a family can compile `second` with `first`, which it reads, in registers.
+bool someFamilyChains(ContractOp first, ContractOp second);
 
 } // namespace kix

@@ -13,6 +13,7 @@ struct CompileOptions {
   Precision precision = Precision::Eager;
   /// A check at a reduced size lowers `gpu.sms`, so that persistent CTAs still take several jobs.
   Gpu gpu = findGpu("h100-sxm");
+  bool keepLlvm = false;
 };
 
 /// A schedule that cannot apply to this problem at these axes.
@@ -51,6 +52,7 @@ struct Compiled {
   Schedule schedule; ///< With every choice and knob filled in.
   /// For each launch, the key of its region.
   std::vector<std::string> launchRegions;
+  std::string llvm; ///< The optimised LLVM IR, with `keepLlvm`.
 };
 
 /// What an axis does, which decides how far a check may shrink it.
@@ -70,11 +72,15 @@ public:
   Axes axes() const;
   std::map<std::string, AxisUse> axisUses() const;
 
+  /// False if it is written in core ops, which the reference cannot run.
+  bool hasGraph() const;
   Graph graph(const Axes &overrides) const;
 
   /// Fills in what `partial` leaves open, without compiling. Throws IllegalSchedule.
   Schedule complete(const CompileOptions &options, const Schedule &partial) const;
   SearchSpace searchSpace(const CompileOptions &options, const Schedule &partial) const;
+
+  std::string tileIr(const CompileOptions &options, const Schedule &partial) const;
 
   /// With `region`, the program has that region's launches alone.
   Compiled compile(const CompileOptions &options, const Schedule &partial,

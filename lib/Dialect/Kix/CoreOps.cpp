@@ -35,8 +35,9 @@ LogicalResult verifyScalarOp(Operation &op, size_t rank) {
   if (!isa<ReadOp, IndexOp, InsideOp, EmitOp>(op) &&
       !isa_and_present<arith::ArithDialect, math::MathDialect>(op.getDialect()))
     return op.emitOpError("cannot be in a scalar body");
-  if (llvm::any_of(op.getResultTypes(), [](Type type) { return !type.isIntOrFloat(); }))
-    return op.emitOpError("must give integers or floats in a scalar body");
+  if (op.getNumResults() > 1 ||
+      llvm::any_of(op.getResultTypes(), [](Type type) { return !type.isIntOrFloat(); }))
+    return op.emitOpError("must give one integer or float in a scalar body");
   for (Value operand : op.getOperands().drop_front(isa<ReadOp>(op) ? 1 : 0))
     if (operand.getParentBlock() != op.getBlock())
       return op.emitOpError("uses a scalar from outside its body");
