@@ -1,0 +1,1 @@
+"""Compiles PyTorch modules to tuned H100 kernels."""

@@ -1,0 +1,5 @@
+import sys
+
+from kix.importer.cli import main
+
+sys.exit(main())

@@ -1,0 +1,81 @@
+"""kix-import: writes a PyTorch model as a kix problem."""
+
+import argparse
+import ast
+import contextlib
+import os
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from kix.importer import ModelFile, ModelFileError, UnsupportedError, import_file
+
+BAD_INPUT = 2
+
+
+def _setting(text: str) -> tuple[str, Any]:
+    name, equals, value = text.partition("=")
+    try:
+        if equals:
+            return name, ast.literal_eval(value)
+    except (SyntaxError, ValueError):
+        pass
+    raise argparse.ArgumentTypeError(f"expected NAME=VALUE with a Python literal, got {text!r}")
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        prog="kix-import",
+        description="Writes a PyTorch model as a kix problem. It runs the file's code.",
+    )
+    parser.add_argument(
+        "model", type=Path, help="a file that defines Model, get_inputs and get_init_inputs"
+    )
+    parser.add_argument("-o", dest="output", type=Path, help="default: standard output")
+    parser.add_argument(
+        "--set",
+        action="append",
+        default=[],
+        type=_setting,
+        metavar="NAME=VALUE",
+        help="replace a module-level variable of the file",
+    )
+    parser.add_argument("--eval", action="store_true", help="trace in evaluation mode")
+    parser.add_argument(
+        "--no-axes", action="store_true", help="fix every extent, which traces faster"
+    )
+    return parser
+
+
+def _write(path: Path, text: str) -> None:
+    """Replaces a regular file in one step."""
+    if path.exists() and not path.is_file():
+        path.write_text(text)
+        return
+    path.parent.mkdir(parents=True, exist_ok=True)
+    partial = path.with_name(f".{path.name}.{os.getpid()}")
+    try:
+        partial.write_text(text)
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    parser = _parser()
+    options = parser.parse_args(argv)
+    if options.output and options.output.resolve() == options.model.resolve():
+        parser.error("-o names the model's own file")
+    try:
+        with contextlib.redirect_stdout(sys.stderr):  # The model may print.
+            file = ModelFile(options.model, dict(options.set))
+            text = import_file(file, with_axes=not options.no_axes, training=not options.eval).text
+        if options.output:
+            _write(options.output, text)
+        else:
+            sys.stdout.write(text)
+    except (ModelFileError, UnsupportedError, OSError) as error:
+        print(f"kix-import: error: {error}", file=sys.stderr)
+        return BAD_INPUT
+    return 0

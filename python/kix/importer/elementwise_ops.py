@@ -1,0 +1,132 @@
+"""ATen operators that work element by element."""
+
+from typing import Any
+
+import torch
+
+from kix.importer.problem import Problem, Value
+from kix.importer.registry import Call, translates
+
+_UNARY = """neg abs sign floor ceil trunc round exp exp2 expm1 log log2 log1p sqrt rsqrt reciprocal
+    sin cos tan atan tanh erf sigmoid relu silu mish hardsigmoid hardswish log_sigmoid"""
+_BINARY = "mul pow atan2 remainder fmod maximum minimum leaky_relu"
+_RENAMED = {
+    "sgn": "sign",
+    "multiply": "mul",
+    "floor_divide": "floor_div",
+    "clamp_min": "maximum",
+    "clamp_max": "minimum",
+    "_prelu_kernel": "leaky_relu",
+    "bitwise_and": "and",
+    "bitwise_or": "or",
+    "bitwise_xor": "xor",
+    "__and__": "and",
+    "__or__": "or",
+    "__xor__": "xor",
+}
+_SELU_ALPHA, _SELU_SCALE = 1.6732632423543772, 1.0507009873554805
+
+
+def _apply(problem: Problem, call: Call, function: str, *arguments: Any) -> Value:
+    """Computes in the result's type, and names that only if it is not plain from the arguments."""
+    tensors = [x for x in arguments[function == "where" :] if isinstance(x, Value)]
+    if not any(isinstance(x, Value) for x in arguments):
+        first = problem.add("fill", shape=[], value=arguments[0], dtype=call.dtype)
+        arguments = (first, *arguments[1:])
+    is_plain = bool(tensors) and all(x.type and x.dtype == call.dtype for x in tensors)
+    named = None if is_plain and call.dtype.is_floating_point else call.dtype
+    return problem.apply(function, *arguments, dtype=named)
+
+
+@translates(_UNARY)
+def unary(problem: Problem, call: Call) -> Any:
+    return NotImplemented if call.get("decimals") else _apply(problem, call, call.name, call[0])
+
+
+@translates("log_sigmoid_forward")
+def log_sigmoid(problem: Problem, call: Call) -> Any:
+    return [_apply(problem, call, "log_sigmoid", call[0])]
+
+
+@translates(f"{_BINARY} {' '.join(_RENAMED)}")
+def binary(problem: Problem, call: Call) -> Any:
+    return _apply(problem, call, _RENAMED.get(call.name, call.name), call[0], call[1])
+
+
+@translates("add sub rsub")
+def add(problem: Problem, call: Call) -> Any:
+    first, second = (call[1], call[0]) if call.name == "rsub" else (call[0], call[1])
+    if call.get("alpha", 1) != 1:
+        second = _apply(problem, call, "mul", second, call["alpha"])
+    return _apply(problem, call, call.name.removeprefix("r"), first, second)
+
+
+@translates("div true_divide")
+def divide(problem: Problem, call: Call) -> Any:
+    mode = call.get("rounding_mode")
+    return _apply(problem, call, f"{mode}_div" if mode else "div", call[0], call[1])
+
+
+@translates("eq ne lt le gt ge")
+def compare(problem: Problem, call: Call) -> Any:
+    first, second = call[0], call[1]
+    if isinstance(second, float) and first.dtype in (torch.float16, torch.bfloat16):
+        # PyTorch rounds the number to the tensor's type first.
+        second = problem.add("fill", shape=[], value=second, dtype=first.dtype)
+    return problem.apply(call.name, first, second)
+
+
+@translates("isnan isinf")
+def classify(problem: Problem, call: Call) -> Any:
+    return problem.apply(call.name, call[0])
+
+
+@translates("bitwise_not logical_not")
+def invert(problem: Problem, call: Call) -> Any:
+    dtype = torch.bool if call.name == "logical_not" else None
+    return problem.apply("not", call[0], dtype=dtype)
+
+
+@translates("logical_and logical_or logical_xor")
+def logical(problem: Problem, call: Call) -> Any:
+    return problem.apply(call.name.removeprefix("logical_"), call[0], call[1], dtype=torch.bool)
+
+
+@translates("clamp clip hardtanh relu6")
+def clamp(problem: Problem, call: Call) -> Any:
+    low, high = (0, 6) if call.name == "relu6" else (call[1], call[2])
+    if low is None:
+        return _apply(problem, call, "minimum", call[0], high)
+    if high is None:
+        return _apply(problem, call, "maximum", call[0], low)
+    return _apply(problem, call, "clamp", call[0], low, high)
+
+
+@translates("where")
+def where(problem: Problem, call: Call) -> Any:
+    if len(call.arguments) == 1:
+        return NotImplemented
+    return _apply(problem, call, "where", problem.convert(call[0], torch.bool), call[1], call[2])
+
+
+@translates("masked_fill")
+def masked_fill(problem: Problem, call: Call) -> Any:
+    return _apply(problem, call, "where", call["mask"], call["value"], call[0])
+
+
+@translates("gelu")
+def gelu(problem: Problem, call: Call) -> Any:
+    return _apply(problem, call, "gelu_tanh" if call["approximate"] == "tanh" else "gelu", call[0])
+
+
+@translates("elu selu celu")
+def elu(problem: Problem, call: Call) -> Any:
+    if call.name == "selu":
+        return _apply(problem, call, "elu", call[0], _SELU_ALPHA, _SELU_SCALE, 1)
+    input_scale = call.get("input_scale", 1 / call["alpha"] if call.name == "celu" else 1)
+    return _apply(problem, call, "elu", call[0], call["alpha"], call.get("scale", 1), input_scale)
+
+
+@translates("softplus")
+def softplus(problem: Problem, call: Call) -> Any:
+    return _apply(problem, call, "softplus", call[0], call["beta"], call["threshold"])

@@ -1,0 +1,208 @@
+"""Files in KernelBench's format: a class Model, get_inputs() and get_init_inputs()."""
+
+import ast
+import contextlib
+import dis
+import sys
+import traceback
+import types
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch._subclasses import FakeTensorMode
+from torch.utils._pytree import tree_leaves
+
+from kix.importer.axes import InputAxes
+from kix.importer.initializers import FillRecorder
+from kix.importer.tracing import Imported, import_module
+from kix.importer.translator import users_line
+
+_ENTRY_POINTS = ("Model", "get_inputs", "get_init_inputs")
+_RESERVED = ("inf", "nan", "none", "true", "false")
+_GLOBAL_LOADS = ("LOAD_GLOBAL", "LOAD_NAME")
+
+
+class ModelFileError(Exception):
+    """The file cannot be read or run, or lacks what a setting names."""
+
+
+class _Overrides(dict[str, Any]):
+    """Module-level variables, of which some keep a given value whatever the file assigns."""
+
+    def __init__(self, namespace: dict[str, Any], settings: Mapping[str, Any]) -> None:
+        self._namespace, self._settings = namespace, settings
+        self.unused = set(settings)
+
+    def __getitem__(self, name: str) -> Any:
+        return self._namespace[name]
+
+    def __delitem__(self, name: str) -> None:
+        del self._namespace[name]
+
+    def __setitem__(self, name: str, value: Any) -> None:
+        self._namespace[name] = self._setting(name, value)
+
+    def _setting(self, name: str, value: Any) -> Any:
+        self.unused.discard(name)
+        if name not in self._settings and type(value) in (tuple, list):
+            return type(value)(self._setting(f"{name}_{i}", item) for i, item in enumerate(value))
+        return self._settings.get(name, value)
+
+
+class ModelFile:
+    """The file, executed with `settings` in place of its module-level variables.
+
+    Variables computed from a changed one follow it. `NAME_0` is the first entry of a tuple.
+    """
+
+    def __init__(self, path: Path, settings: Mapping[str, Any] | None = None) -> None:
+        self.path, self.settings = path, dict(settings or {})
+        try:
+            self._tree = ast.parse(path.read_bytes(), str(path))
+        except OSError as error:
+            raise ModelFileError(f"cannot read {path}: {error.strerror}") from None
+        except (SyntaxError, ValueError) as error:
+            raise ModelFileError(f"{path}:{getattr(error, 'lineno', 1)}: {error.args[0]}") from None
+        module = sys.modules["kix_model"] = types.ModuleType("kix_model")
+        self.namespace = module.__dict__
+        self.namespace["__file__"] = str(path)
+        overrides = _Overrides(self.namespace, self.settings)
+        with self._running():
+            exec(compile(self._tree, str(path), "exec"), self.namespace, overrides)
+        for name in _ENTRY_POINTS:
+            if not callable(self.namespace.get(name)):
+                raise ModelFileError(f"{path} does not define {name}")
+        if overrides.unused:
+            raise ModelFileError(
+                f"{path} has no variable {min(overrides.unused)}; "
+                f"its integers are {', '.join(self.integers()) or 'none'}"
+            )
+
+    @contextlib.contextmanager
+    def _running(self) -> Iterator[None]:
+        """Turns a failure of the user's code into an error that names its line."""
+        sys.path.insert(0, str(self.path.parent))
+        try:
+            yield
+        except Exception as error:
+            place = users_line("".join(traceback.format_tb(error.__traceback__)))
+            reason = (str(error).strip().splitlines() or [""])[0]
+            raise ModelFileError(
+                f"{type(error).__name__}{place or f' in {self.path}'}: {reason}"
+            ) from error
+        finally:
+            sys.path.remove(str(self.path.parent))
+
+    def integers(self) -> dict[str, int]:
+        """The module-level integers and the entries of tuples of them, in the file's order."""
+        found = {}
+        for name, value in self.namespace.items():
+            if type(value) is int:
+                found[name] = value
+            elif type(value) in (tuple, list):
+                found |= {f"{name}_{i}": n for i, n in enumerate(value) if type(n) is int}
+        return found
+
+    def init_inputs(self) -> list[Any]:
+        with self._running():
+            return list(self.namespace["get_init_inputs"]())
+
+    def model(self) -> torch.nn.Module:
+        arguments = self.init_inputs()
+        with self._running():
+            model = self.namespace["Model"](*arguments)
+        if not isinstance(model, torch.nn.Module):
+            raise ModelFileError(f"{self.path}: Model is not a torch.nn.Module")
+        return model
+
+    def inputs(self) -> list[Any]:
+        with self._running():
+            return list(self.namespace["get_inputs"]())
+
+    def _input_shapes(self) -> list[tuple[int, ...]]:
+        with FakeTensorMode(allow_non_fake_inputs=True):
+            return [tuple(x.shape) for x in tree_leaves(self.inputs()) if torch.is_tensor(x)]
+
+    def _all_but_shapes(self) -> str:
+        """What reaches the model other than through the shapes of its inputs."""
+        definitions = [
+            node
+            for node in self._tree.body
+            if isinstance(node, ast.ClassDef | ast.FunctionDef)
+            and node.name not in _ENTRY_POINTS[1:]
+        ]
+        named = {name for node in definitions for name in _global_names(node)}
+        values = {n: v for n, v in self.namespace.items() if n in named and not callable(v)}
+        with FakeTensorMode(allow_non_fake_inputs=True):
+            plain = [x for x in tree_leaves(self.inputs()) if not torch.is_tensor(x)]
+            return repr((values, self.init_inputs(), plain))
+
+    def input_axes(self) -> InputAxes:
+        """The variables that are extents of inputs, and that nothing else depends on."""
+        shapes, rest = self._input_shapes(), self._all_but_shapes()
+        axes: list[dict[int, str]] = [{} for _ in shapes]
+        for name, value in self.integers().items():
+            if not name.isascii() or name in _RESERVED:
+                continue
+            try:
+                other = ModelFile(self.path, self.settings | {name: value + 1})
+                if other._all_but_shapes() != rest:
+                    continue
+                changes = [
+                    (position, dimension, pair)
+                    for position, both in enumerate(zip(shapes, other._input_shapes(), strict=True))
+                    for dimension, pair in enumerate(zip(*both, strict=True))
+                    if pair[0] != pair[1]
+                ]
+            except (ModelFileError, ValueError):
+                continue
+            if all(pair == (value, value + 1) for _, _, pair in changes):
+                for position, dimension, _ in changes:
+                    axes[position].setdefault(dimension, name)
+        return axes
+
+
+def _global_names(definition: ast.stmt) -> set[str]:
+    """The names that a definition takes from the module, found by compiling it."""
+
+    def visit(code: types.CodeType) -> set[str]:
+        names = {i.argval for i in dis.get_instructions(code) if i.opname in _GLOBAL_LOADS}
+        return names.union(*(visit(c) for c in code.co_consts if isinstance(c, types.CodeType)))
+
+    return visit(compile(ast.Module([definition], []), "", "exec"))
+
+
+def _construct(file: ModelFile, recorder: FillRecorder) -> tuple[torch.nn.Module, list[Any]]:
+    """On fake tensors, unless the file's code needs values."""
+    fake_mode = FakeTensorMode(allow_non_fake_inputs=True)
+
+    def build(function: Any) -> Any:
+        try:
+            with fake_mode, recorder:
+                return function()
+        except ModelFileError:
+            with recorder:
+                return function()
+
+    return build(file.model), build(file.inputs)
+
+
+def import_file(file: ModelFile, *, with_axes: bool = True, training: bool = True) -> Imported:
+    """Imports at any size without allocating. Raises ModelFileError or UnsupportedError."""
+    recorder = FillRecorder()
+    with torch.random.fork_rng(devices=[]):
+        model, inputs = _construct(file, recorder)
+        try:
+            input_axes = file.input_axes() if with_axes else None
+        except ModelFileError:
+            input_axes = None
+    return import_module(
+        model if training else model.eval(),
+        inputs,
+        name=file.path.stem,
+        input_axes=input_axes,
+        fill_of=recorder.fill_of,
+        with_changed_inputs=False,
+    )
