@@ -104,7 +104,7 @@ private:
 
 } // namespace
 
-Imported readImport(const Path &file) {
+Imported readImport(const Path &file, const OtherFormat &other) {
   std::string origin = file.string();
   std::error_code unknown;
   if (uintmax_t size = std::filesystem::file_size(file, unknown); !unknown && size > kLargestFile)
@@ -118,6 +118,8 @@ Imported readImport(const Path &file) {
   if (!isJson && text.find(concat("\n", kPageHeading, "\n")) != std::string::npos)
     return {"run page", {readPage(text, origin)}};
   Json document = isJson ? parseJson(text, origin) : parseYaml(text, origin);
+  if (std::optional<Imported> imported = other ? other(document) : std::nullopt)
+    return *imported;
   if (document.contains("run"))
     return {"run file", {Run::fromJson(document, origin)}};
   if (document.contains("runs"))

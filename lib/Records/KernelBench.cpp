@@ -27,8 +27,10 @@ std::optional<Place> placeOf(const Run &run) {
 /// ("H100_Modal"). A file that was moved to any other folder goes by its card alone.
 bool isFromHost(const Json &table, const Json &entry, const Run &run, const Place &place) {
   const Json &hardware = run.environment.spec()["hardware"];
-  if (entry.at("hardware") !=
-      concat(hardware.value("product", ""), " ", hardware.value("formFactor", "")))
+  std::string card = hardware["product"];
+  if (hardware.contains("formFactor"))
+    card += " " + hardware.value("formFactor", "");
+  if (entry.at("hardware") != card)
     return false;
   std::string folder = table.at("folder");
   return folder == place.host || !folder.starts_with(place.host.substr(0, place.host.find('_')));

@@ -1,5 +1,6 @@
 #include "kix/Records/Run.h"
 
+#include "Schemas.h"
 #include "kix/Records/Digest.h"
 #include "kix/Support/Error.h"
 
@@ -23,19 +24,6 @@ void expectReproduced(const Json &expected, const Run &run, const std::string &o
     if (expected.contains(field) && expected[field] != value)
       throw InputError(origin, ": expected.", field, " is ", expected[field].dump(),
                        ", but the manifests give ", value);
-}
-
-/// The details that other code relies on. The rest are only shown.
-void checkDetails(const Json &details, const std::string &origin) {
-  if (!details.is_object())
-    throw InputError(origin, ": 'details' must be an object");
-  for (const char *field : {"problem", "label", "precision", "target", "compiler"})
-    if (details.contains(field) && !details[field].is_string())
-      throw InputError(origin, ": details.", field, " must be a string");
-  for (const char *field : {"schedule", "ptx", "samples"})
-    if (details.contains(field) &&
-        !(details[field].is_string() && isDigest(details[field].get<std::string>())))
-      throw InputError(origin, ": details.", field, " must be a digest");
 }
 
 std::string primaryStatistic(const Run &run) {
@@ -117,7 +105,7 @@ Run Run::fromJson(const Json &document, const std::string &origin) {
   expectReference(spec["environmentDigest"], run.environment, origin, "environment");
   expectReference(spec["implementationDigest"], run.implementation, origin, "implementation");
   run.details = document.value("details", Json::object());
-  checkDetails(run.details, origin);
+  detailsSchema()(run.details, origin + ": details");
   expectReproduced(document.value("expected", Json::object()), run, origin);
   return run;
 }

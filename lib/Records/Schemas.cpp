@@ -310,4 +310,33 @@ const Rule &schemaOf(Kind kind) {
   return schemas[static_cast<size_t>(kind)];
 }
 
+const Rule &detailsSchema() {
+  static const Rule words = text(SIZE_MAX);
+  static const Rule anything = [](Json &, const std::string &) {};
+  static const Rule trial = object({{"part", words, kRequired},
+                                    {"status", words, kRequired},
+                                    {"seconds", number(0)},
+                                    {"reason", words},
+                                    {"us", number(0)},
+                                    {"best_us", number(0)}});
+  static const Rule schema =
+      object({{"problem", words},
+              {"label", words},
+              {"baseline", boolean()},
+              {"precision", words},
+              {"target", words},
+              {"compiler", words},
+              {"signature", anything},
+              {"work", object({{"flops", number(0), kRequired}, {"bytes", number(0), kRequired}})},
+              {"schedule", digest()},
+              {"ptx", digest()},
+              {"samples", digest()},
+              {"reason", words},
+              {"check", anything},
+              {"conditions", anything},
+              {"warnings", listOf(words)},
+              {"history", listOf(trial)}});
+  return schema;
+}
+
 } // namespace kix::records

@@ -115,9 +115,14 @@ void Store::create() const {
     throw InputError("cannot write to the store ", folder().string(), ": ", std::strerror(errno));
 }
 
-std::vector<Run> Store::runs() const {
+std::vector<Run> Store::storedRuns() const {
   std::vector<Run> runs = readRuns(layers, "runs");
   shareWorkloads(runs);
+  return runs;
+}
+
+std::vector<Run> Store::runs() const {
+  std::vector<Run> runs = storedRuns();
   for (const Path &layer : layers)
     readEach(layer / "timings", [&](const Path &file) {
       std::ranges::move(runsFromTimings(readJson(file), runs), std::back_inserter(runs));

@@ -12,8 +12,11 @@ struct Imported {
   std::optional<Json> timings;
 };
 
+/// Reads a format that the records do not know, or declines.
+using OtherFormat = std::function<std::optional<Imported>(const Json &document)>;
+
 /// Reads a run file, a submission (JSON or YAML), a run page saved as text, or a KernelBench timing
 /// file. Throws InputError.
-Imported readImport(const Path &file);
+Imported readImport(const Path &file, const OtherFormat &other = {});
 
 } // namespace kix::records

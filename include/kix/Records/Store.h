@@ -27,6 +27,8 @@ public:
 
   /// A damaged file is passed over with a warning.
   std::vector<Run> runs() const;
+  /// Without those made from timing files, whose manifests are not KernelIndex's own.
+  std::vector<Run> storedRuns() const;
   std::vector<Run> runsOf(const std::string &workloadDigest) const;
   /// False if the store had the run already.
   bool add(const Run &run) const;

@@ -1,1 +1,1 @@
-kix_unit_test(RecordsTest USES KixProgram)
+kix_unit_test(RecordsTest USES KixRecords)
