@@ -1,7 +1,7 @@
 // The `eager` baseline: a problem run op by op, with the library calls that PyTorch eager makes.
 #pragma once
 
-#include "kix/Ref/HostTensor.h"
+#include "kix/Ref/Reference.h"
 #include "kix/Runtime/CudaDevice.h"
 
 namespace kix::ref {
@@ -36,9 +36,5 @@ public:
 /// Plans every op, fills the ports from the problem's own distribution and runs once. Throws
 /// BaselineUnavailable or OutOfMemory.
 std::unique_ptr<Baseline> loadBaseline(CudaDevice &device, const Graph &graph, Precision precision);
-
-/// The problem as written: 2 flops for each multiply-add of its contractions, dead and masked work
-/// included, and the bytes of its ports. A right kernel may do less.
-Work workAsWritten(const Graph &graph);
 
 } // namespace kix::ref

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "kix/Ref/HostTensor.h"
+#include "kix/Runtime/Timing.h"
 
 namespace kix::ref {
 
@@ -19,5 +20,9 @@ HostTensors evaluateTruth(const Graph &graph, const HostTensors &inputs,
 /// where `precision` allows it. Results have their ports' types.
 HostTensors evaluatePolicy(const Graph &graph, const HostTensors &inputs, Precision precision,
                            const EvaluateOptions &options = {});
+
+/// The problem as written: 2 flops for each multiply-add of its contractions, dead and masked work
+/// included, and the bytes of its ports. A right kernel may do less.
+Work workAsWritten(const Graph &graph);
 
 } // namespace kix::ref

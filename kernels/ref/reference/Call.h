@@ -38,10 +38,8 @@ OpTable convolutionOps();
 OpTable reductionOps();
 OpTable windowOps();
 
-/// Conversions between an I64 and the double that holds it. The first throws InputError if the
-/// double cannot.
+/// The double that holds an I64. Throws InputError if there is none.
 double holdInteger(int64_t value);
-int64_t heldInteger(double value);
 /// Wraps to `type`; any value but zero is a true Bool.
 double wrapInteger(DType type, int64_t value);
 

@@ -137,7 +137,7 @@ const std::map<std::string, IntegerFunction> kIntegerFunctions = {
 #undef FUNCTION
 
 Results elementwise(const Call &call) {
-  std::string fn = call.fn();
+  std::string fn = call.elementwiseFn();
   DType type = call.argumentType();
   FloatFunction onFloats = nullptr;
   IntegerFunction onIntegers = nullptr;

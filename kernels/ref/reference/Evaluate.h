@@ -16,6 +16,9 @@ struct Semantics {
 HostTensors evaluate(const Graph &graph, const HostTensors &inputs, const Semantics &semantics,
                      const EvaluateOptions &options);
 
+/// The I64 that a double holds.
+int64_t heldInteger(double value);
+
 /// Whether `precision` lets an op of this kind round its f32 operands to TF32.
 bool allowsTf32(Precision precision, const std::string &kind);
 

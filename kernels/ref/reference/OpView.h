@@ -35,6 +35,13 @@ public:
   /// An elementwise op's argument that is a number, converted.
   double scalar(size_t i) const { return roundTo(argumentType(), op.attributes.at("scalars")[i]); }
 
+  /// PyTorch takes a power of one half as a root, which differs from `pow` at -inf and -0.
+  std::string elementwiseFn() const {
+    if (fn() == "pow" && !hasOperand(1) && std::fabs(scalar(1)) == 0.5)
+      return scalar(1) > 0 ? "sqrt" : "rsqrt";
+    return fn();
+  }
+
   /// "problem: op 3 (conv)".
   std::string place() const {
     return concat(graph.name, ": op ", &op - graph.ops.data(), " (", op.kind, ")");

@@ -1,39 +1,27 @@
-#include "kix/Ref/Baseline.h"
+#include "Array.h"
+#include "OpView.h"
+#include "kix/Ref/Reference.h"
 
 namespace kix::ref {
 namespace {
 
-/// The product of the extents from dimension `first` on.
-double elementsOf(const GraphTensor &tensor, size_t first = 0) {
-  double count = 1;
-  for (size_t dimension = first; dimension < tensor.shape.size(); ++dimension)
-    count *= static_cast<double>(tensor.shape[dimension]);
-  return count;
-}
-
-double multiplyAdds(const Graph &graph, const GraphOp &op) {
-  auto operand = [&](size_t index) -> const GraphTensor & {
-    return graph.tensors[op.operands[index]];
+double multiplyAdds(const OpView &view) {
+  const std::string &kind = view.op.kind;
+  auto size = [](const Shape &shape, size_t begin = 0) {
+    return static_cast<double>(elementsOf(shape, begin, shape.size()));
   };
-  auto depth = [&](size_t index) { return static_cast<double>(operand(index).shape.back()); };
-  auto outputs = [&] { return elementsOf(graph.tensors[op.results[0]]); };
-
-  if (op.kind == "matmul" || op.kind == "linear")
-    return outputs() * depth(0);
-  if (op.kind == "conv")
-    return outputs() * elementsOf(operand(1), 1);
-  if (op.kind == "conv_transpose")
-    return elementsOf(operand(0)) * elementsOf(operand(1), 1);
-  if (op.kind == "attention")
-    return (elementsOf(operand(0)) + outputs()) * static_cast<double>(operand(1).shape[2]);
-  if (op.kind != "rnn")
-    return 0;
-  // Each step of each sequence meets every weight matrix once.
-  double weights = 0;
-  for (size_t index = 3; index < op.operands.size(); ++index)
-    if (operand(index).shape.size() == 2)
-      weights += elementsOf(operand(index));
-  return weights * static_cast<double>(operand(0).shape[0] * operand(0).shape[1]);
+  auto operand = [&](size_t index) -> const Shape & { return view.operandType(index).shape; };
+  if (kind == "matmul" || kind == "linear")
+    return size(view.resultShape()) * static_cast<double>(operand(0).back());
+  if (kind == "conv" || kind == "conv_transpose")
+    return size(kind == "conv" ? view.resultShape() : operand(0)) * size(operand(1), 1);
+  if (kind == "attention")
+    return (size(operand(0)) + size(view.resultShape())) * static_cast<double>(operand(1)[2]);
+  double total = 0;
+  for (size_t i = 3; kind == "rnn" && i < view.op.operands.size(); ++i)
+    if (operand(i).size() == 2)
+      total += size(operand(i)) * static_cast<double>(operand(0)[0] * operand(0)[1]);
+  return total;
 }
 
 } // namespace
@@ -41,11 +29,10 @@ double multiplyAdds(const Graph &graph, const GraphOp &op) {
 Work workAsWritten(const Graph &graph) {
   Work work;
   for (const GraphOp &op : graph.ops)
-    if (!op.setup)
-      work.flops += 2 * multiplyAdds(graph, op);
+    work.flops += op.setup ? 0 : 2 * multiplyAdds(OpView(graph, op));
   for (const Port &port : graph.ports) {
-    const GraphTensor &tensor = graph.tensors[port.tensor];
-    work.bytes += elementsOf(tensor) * byteSize(tensor.dtype);
+    const GraphTensor &type = graph.tensors.at(port.tensor);
+    work.bytes += static_cast<double>(elementsOf(type.shape)) * byteSize(type.dtype);
   }
   return work;
 }

@@ -143,6 +143,11 @@ TEST(Reference, MaximaKeepNan) {
               are({kNan, 3}));
 }
 
+TEST(Reference, APowerOfOneHalfIsARoot) {
+  EXPECT_THAT(run("elementwise", {row({4, -kInf}), {}}, R"({"fn": "pow", "scalars": [null, 0.5]})"),
+              are({2, kNan}));
+}
+
 TEST(Reference, IntegerDivisionFollowsPython) {
   HostTensor a = row({7, -7, 7, 1}, DType::I32), b = row({2, 2, -2, 0}, DType::I32);
   EXPECT_THAT(apply("floor_div", {a, b}), are({3, -4, -4, 0}));
@@ -280,6 +285,14 @@ TEST(Reference, SlicesChangeNoBit) {
     HostTensors inputs = generateInputs(graph, {});
     EXPECT_TRUE(evaluateTruth(graph, inputs, {.sliceBytes = 1500}) == evaluateTruth(graph, inputs));
   }
+}
+
+TEST(Work, CountsContractionsAndPorts) {
+  GraphBuilder builder;
+  TensorId product = builder.op("matmul", {builder.input({1, 2, 3}), builder.input({3, 5})});
+  Work work = workAsWritten(builder.finish({builder.op("conv", {product, builder.input({4, 2, 3})})}));
+  EXPECT_EQ(work.flops, 2 * (2 * 5 * 3 + 4 * 3 * 2 * 3));
+  EXPECT_EQ(work.bytes, 4 * (6 + 15 + 24 + 12));
 }
 
 TEST(Reference, NamesAnInputThatDoesNotFit) {
