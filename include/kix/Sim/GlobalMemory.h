@@ -36,7 +36,7 @@ public:
   const Allocation &map(Allocation allocation);
   void unmap(uint64_t address);
   /// Maps `buffer` far from every other, so that no stray access lands in a neighbour.
-  const Allocation &mapBuffer(const Buffer &buffer, uint8_t *data);
+  const Allocation &mapBuffer(const Buffer &buffer, uint8_t *data, bool startsDefined = true);
   /// Maps a fresh copy of the module's variables.
   void mapVariables(const Module &module);
 
@@ -44,7 +44,7 @@ public:
   const Allocation *find(uint64_t address) const;
   /// The address of the buffer that mapBuffer mapped under this name. Throws InputError.
   uint64_t addressOf(const std::string &buffer) const;
-  /// "16 bytes past the end of 'x' (400 bytes)", for messages.
+  /// "byte 416 of 'x' (400 bytes; address ...)", for messages.
   std::string describe(uint64_t address) const;
 
   /// One lane's access, within bounds, to an allocation without data. An atomic reads, then
@@ -63,6 +63,7 @@ private:
   std::map<uint64_t, Allocation> allocations;
   std::map<std::string, uint64_t> bufferAddresses;
   std::deque<std::string> variableContents;
+  uint64_t bufferEnd = 0;
   uint32_t nextId = 0;
 };
 

@@ -41,6 +41,8 @@ public:
   Grid(const Kernel &kernel, const Launch &launch, std::string parameters, GlobalMemory &memory,
        const Gpu &gpu, ExecutorOptions options = {});
 
+  Dim3 ctaId(int64_t cluster, int rank) const;
+
   const Kernel &kernel;
   /// With the kernel's required cluster shape filled in, and no `args`.
   Launch launch;
@@ -134,7 +136,8 @@ private:
   struct Path {
     uint32_t pc = 0;
     LaneMask lanes = 0;
-    bool parked = false;
+    /// Yielded lanes run when no others are Ready; Gathering lanes, when their partners come.
+    enum State : uint8_t { Ready, Yielded, Gathering } state = Ready;
   };
 
   Cta *owner = nullptr;
@@ -178,8 +181,9 @@ struct Barrier {
   uint32_t generation = 0; ///< How many times it has completed.
   int arrived = 0;         ///< Warps.
   int expected = 0;        ///< Warps; 0 for all that have not exited.
-  /// For bar.red: threads and true predicates, so far and when it last completed.
-  int threads = 0, votes = 0, lastThreads = 0, lastVotes = 0;
+  /// For bar.red: threads and true predicates so far.
+  int threads = 0;
+  int votes = 0;
 };
 
 class Cta {
@@ -223,7 +227,39 @@ public:
   std::vector<Cta> ctas;
   Barrier barrier;
   int liveWarps = 0;
+  /// For each instruction, whether any lane has executed it. `start` keeps this.
+  std::vector<uint8_t> executed;
 };
+
+inline LaneMask Warp::predicate(const Operand &operand) const {
+  if (operand.kind != Operand::Predicate)
+    return operand.value ? kAllLanes : 0;
+  return operand.negated ? ~predicates[operand.slot] : predicates[operand.slot];
+}
+
+inline void Warp::setPredicate(const Operand &operand, LaneMask bits, LaneMask lanes) {
+  if (operand.kind == Operand::Predicate)
+    predicates[operand.slot] = (predicates[operand.slot] & ~lanes) | (bits & lanes);
+}
+
+inline uint64_t Warp::value(const Operand &operand, int lane) const {
+  if (operand.kind != Operand::Register)
+    return operand.kind == Operand::Predicate ? predicate(operand) >> lane & 1 : operand.value;
+  const uint32_t *words = registers.data() + size_t{operand.slot} * kLanes;
+  return operand.bytes == 4 ? words[lane] : words[2 * lane] | uint64_t{words[2 * lane + 1]} << 32;
+}
+
+inline void Warp::setValue(const Operand &operand, int lane, uint64_t bits) {
+  if (operand.kind != Operand::Register)
+    return setPredicate(operand, -LaneMask(bits & 1), LaneMask{1} << lane);
+  uint32_t *words = writableStorage(operand);
+  if (operand.bytes == 4) {
+    words[lane] = bits;
+  } else {
+    words[2 * lane] = bits;
+    words[2 * lane + 1] = bits >> 32;
+  }
+}
 
 inline Cluster &Warp::cluster() const { return *owner->cluster; }
 inline const Grid &Warp::grid() const { return cluster().grid; }

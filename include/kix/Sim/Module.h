@@ -73,6 +73,7 @@ struct Variable {
 struct Module {
   std::map<std::string, Kernel, std::less<>> kernels;
   std::vector<Variable> variables;
+  int lastLine = 0;
 
   /// Throws InputError.
   const Kernel &kernel(std::string_view name) const;

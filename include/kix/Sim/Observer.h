@@ -28,6 +28,7 @@ struct MemoryAccess {
   const uint8_t *stored = nullptr;
   /// If not null, how many of its `bytes` each lane of a cp.async really reads.
   const uint32_t *sourceBytes = nullptr;
+  uint32_t mbarrier = 0; ///< What st.async or red.async signals next.
 };
 
 /// One thread's bulk or tensor copy.
@@ -82,7 +83,7 @@ constexpr int kClusterBarrier = 16;
 
 struct BarrierEvent {
   /// Complete follows the Arrive, or the exit, that fills the barrier. Then each waiting warp has
-  /// a Pass, at the start of its next step.
+  /// a Pass: at the start of its next step, or for the cluster barrier in its wait.
   enum Kind : uint8_t { Arrive, Complete, Pass };
   Kind kind = Arrive;
   int id = 0;

@@ -29,6 +29,7 @@ struct RunResult {
   std::optional<Fault> fault;
   /// Each opcode that executed, with its modifiers.
   std::set<std::string> executedForms;
+  uint64_t warpInstructions = 0;
 };
 
 /// The bytes of each buffer, by name.
@@ -37,6 +38,17 @@ using Memory = std::map<std::string, std::string>;
 /// Runs all launches on `memory`. A buffer that it lacks is added, from its `before` or `fill`,
 /// else uninitialised. Throws InputError for PTX or a launch that the driver would refuse.
 RunResult run(const Program &program, Memory &memory, const RunOptions &options = {});
+
+struct Mismatch {
+  std::string buffer;
+  int64_t count = 0; ///< Elements.
+  int64_t firstIndex = 0;
+  double actual = 0;
+  double expected = 0;
+};
+
+/// The buffers whose contents after a run differ from their `after` by more than the tolerance.
+std::vector<Mismatch> findMismatches(const Program &program, const Memory &memory);
 
 /// Throws the InputError that `run` would, for PTX, a launch or a tensor map, and runs nothing.
 void checkLaunchable(const Program &program, const Gpu &gpu);

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "kix/Program/Program.h"
+#include "kix/Sim/Instruction.h"
 
 namespace kix::sim {
 
@@ -35,6 +36,9 @@ std::optional<std::string> whyRefused(const TensorMap &map);
 
 /// `bufferAddress` is where the argument's buffer starts. Throws InputError if it is refused.
 TensorMap encodeTensorMap(const TensorMapArgument &argument, uint64_t bufferAddress);
+
+/// Carries out tensormap.replace. Returns false for a value that sm_90 or the simulator lacks.
+bool replaceField(TensorMap &map, Mode field, uint64_t axis, uint64_t value);
 
 /// Where a swizzle of `width` bytes (0 for none) puts the shared address `address`.
 constexpr uint32_t swizzled(uint32_t address, uint32_t width, uint32_t baseOffset = 0) {

@@ -1,0 +1,1 @@
+kix_library(KixSim OPTIMIZE USES KixProgram)

@@ -1,0 +1,1 @@
+kix_tool(kix-sim USES KixSim CLI11::CLI11)
