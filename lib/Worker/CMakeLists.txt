@@ -1,0 +1,1 @@
+kix_library(KixWorker USES KixRuntime KixReference KixBaselines)
