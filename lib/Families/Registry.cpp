@@ -1,6 +1,8 @@
 // The list of families, and which one a region gets.
 #include "MemoryFamilies.h"
 
+#include "kix/Families/TensorFamilies.h"
+
 using namespace mlir;
 
 namespace kix {
@@ -8,19 +10,11 @@ namespace {
 
 /// A region's default is the first family that accepts and prefers it, else the last that accepts.
 const Family *const kFamilies[] = {
-    &transposeFamily,
-    &loopFamily,
-    &scanFamily,
-    &reduceFamily,
-    // The tensor-core families go here.
+    &contractionFamily, &chainedFamily, &recurrentFamily, &transposeFamily,
+    &loopFamily,        &scanFamily,    &reduceFamily,
 };
 
 } // namespace
-
-bool someFamilyChains(ContractOp first, ContractOp second) {
-  // The chained family answers here.
-  return false;
-}
 
 std::unique_ptr<KernelPlan> planRegion(const KernelRegion &region, const FamilyOptions &options,
                                        KnobSet &knobs) {

@@ -1,5 +1,6 @@
 #include "Compilation.h"
 
+#include "kix/Families/TensorFamilies.h"
 #include "kix/Target/Pipeline.h"
 #include "kix/Transforms/Frontend.h"
 
@@ -77,7 +78,7 @@ Compilation::Compilation(const CoreProblem &core, const CompileOptions &options,
       problem(*module->getOps<ProblemOp>().begin()), choices(checkedChoices(core, partial)),
       program(problem.getLoc()) {
   rewriteGraph(problem, choices);
-  fuseGraph(problem, choices, someFamilyChains);
+  fuseGraph(problem, choices, canChain);
   assignBuffers();
   planRegions(partial);
 }

@@ -1,4 +1,5 @@
 #include "kix/Target/Pipeline.h"
+#include "kix/Families/TensorFamilies.h"
 
 #include "kix/Families/Family.h"
 #include "kix/Target/TileToProgram.h"
@@ -75,7 +76,7 @@ struct FusePass : GraphPass<FusePass> {
   }
   static void transform(ProblemOp problem, GraphChoices &choices) {
     RewritePass::transform(problem, choices);
-    fuseGraph(problem, choices, someFamilyChains);
+    fuseGraph(problem, choices, canChain);
   }
 };
 

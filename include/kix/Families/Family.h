@@ -142,7 +142,4 @@ struct Family {
 std::unique_ptr<KernelPlan> planRegion(const KernelRegion &region, const FamilyOptions &options,
                                        KnobSet &knobs);
 
-/// Whether a family can compile `second` with `first`, which it reads, in registers.
-bool someFamilyChains(ContractOp first, ContractOp second);
-
 } // namespace kix

@@ -69,6 +69,23 @@ Layout Layout::operand(int warps, int64_t elementBytes) {
   return {2, {{0, 8}, {1, 4}}, {{1, 1}, {1, 2}, {0, 1}, {0, 2}, {0, 4}}, warpsDownRows(warps)};
 }
 
+Layout Layout::columnOperand(int64_t elementBytes) {
+  Layout layout = operand(1, elementBytes);
+  std::erase(layout.registers, Basis{0, 8});
+  return layout;
+}
+
+Layout Layout::perWarp(ArrayRef<int64_t> leading) const {
+  auto added = static_cast<int>(leading.size());
+  Layout layout{rank + added, registers, lanes};
+  for (Basis &basis : llvm::concat<Basis>(layout.registers, layout.lanes))
+    basis.dim += basis.step == 0 ? 0 : added;
+  for (int dim = added - 1; dim >= 0; --dim)
+    for (int64_t step = 1; step < leading[dim]; step *= 2)
+      layout.warps.push_back({dim, step});
+  return layout;
+}
+
 std::optional<std::string> Layout::defect() const {
   if (rank < 1 || lanes.size() != kLaneBits || warps.size() > 5 || registers.size() > 10)
     return "a layout has a dimension, 5 lane bits, at most 5 warp bits and 10 register bits";

@@ -39,6 +39,8 @@ LogicalResult verifyReleasedOnce(TakeOp take, Value slot, DenseSet<Value> &seen)
                  succeeded(verifyReleasedOnce(take, loop.getResult(position), seen)));
 }
 
+bool isMultipliable(Type element) { return element.isF32() || element.isF16() || element.isBF16(); }
+
 struct Matrix {
   int64_t rows;
   int64_t columns;
@@ -73,8 +75,7 @@ LogicalResult verifyMatmul(Operation *op, Type aType, Type bType, Value sum,
   FailureOr<Matrix> b = failed(a) ? a : verifyDotOperand(op, bType);
   if (failed(b))
     return failure();
-  if (a->element != b->element ||
-      !(a->element.isF32() || a->element.isF16() || a->element.isBF16()))
+  if (a->element != b->element || !isMultipliable(a->element))
     return op->emitOpError() << "multiplies two f32, f16 or bf16, got " << a->element << " and "
                              << b->element;
   if (a->rows != result.getDimSize(0) || b->rows != result.getDimSize(1) ||
@@ -228,6 +229,31 @@ LogicalResult ProductOp::verify() {
       !llvm::all_equal(getA().getTypes()) || !llvm::all_equal(getB().getTypes()))
     return emitOpError("expects one or two terms of one type for both operands");
   return verifyMatmul(*this, getA()[0].getType(), getB()[0].getType(), getSum(), getType());
+}
+
+LogicalResult MmaOp::verify() {
+  RankedTensorType a = getA().getType();
+  Type element = a.getElementType();
+  if (a.getRank() < 2 || getType().getRank() != a.getRank() || !isMultipliable(element) ||
+      a.getShape().back() * bytesOf(element) % kStepBytes != 0)
+    return emitOpError() << "expects matrices of f32, f16 or bf16, with K in multiples of "
+                         << kStepBytes << " bytes";
+  ArrayRef<int64_t> leading = a.getShape().drop_back(2);
+  int64_t rows = a.getDimSize(leading.size());
+  int64_t depth = a.getShape().back();
+  int64_t columns = getType().getShape().back();
+  auto matrix = [&](int64_t height, int64_t width, Type type, const Layout &layout) {
+    Coordinates shape(leading);
+    shape.append({height, width});
+    return tileType(shape, type, layout.perWarp(leading));
+  };
+  Type expected[] = {matrix(rows, depth, element, Layout::operand(1, bytesOf(element))),
+                     matrix(columns, depth, element, Layout::columnOperand(bytesOf(element))),
+                     matrix(rows, columns, Float32Type::get(getContext()), Layout::accumulator(1))};
+  for (auto [operand, type] : llvm::zip(getOperandTypes(), expected))
+    if (operand != type)
+      return emitOpError() << "expects " << type << ", got " << operand;
+  return success();
 }
 
 LogicalResult DotOp::verify() {

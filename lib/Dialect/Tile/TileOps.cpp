@@ -300,8 +300,6 @@ LogicalResult RelabelOp::verify() {
   if (from.registerCount(getSource().getType().getShape()) !=
       to.registerCount(getType().getShape()))
     return emitOpError("must keep the number of registers");
-  if (from.copyBits() != to.copyBits())
-    return emitOpError("must keep which threads hold copies");
   return success();
 }
 

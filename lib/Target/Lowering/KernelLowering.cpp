@@ -249,7 +249,7 @@ LogicalResult KernelLowering::lowerOp(Operation *op) {
   TypeSwitch<Operation *>(op)
       .Case<tile::LoadOp, tile::StoreOp, tile::ReadOp, tile::IndexOp, tile::InsideOp,
             tile::ReduceOp, tile::ScanOp, tile::ConvertOp, tile::AcquireOp, tile::PublishOp,
-            tile::TakeOp, tile::ReleaseOp, tile::PartOp, tile::SliceOp, tile::DotOp, tile::AwaitOp>(
+            tile::TakeOp, tile::ReleaseOp, tile::PartOp, tile::SliceOp, tile::DotOp, tile::AwaitOp, tile::MmaOp>(
           [&](auto typed) { lower(typed); })
       .Case([&](tile::CopyOp copy) { copy.usesTma() ? copyByTma(copy) : copyByThreads(copy); })
       .Case([&](tile::ExchangeOp exchange) {

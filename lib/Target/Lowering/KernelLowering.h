@@ -183,6 +183,7 @@ private:
                            bool perWarpgroup);
   void lower(tile::DotOp op);
   void lower(tile::AwaitOp op);
+  void lower(tile::MmaOp op);
 
   tile::KernelOp kernel;
   mlir::SymbolTable &buffers;

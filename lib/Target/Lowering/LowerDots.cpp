@@ -29,6 +29,11 @@ tile::DotOp previousDot(Operation *op) {
   return neighbouringDot(op, [](Operation *at) { return at->getPrevNode(); });
 }
 
+/// The types of the sum and the two operands.
+std::string typeSuffix(Type element) {
+  return element.isF32() ? ".f32.tf32.tf32" : element.isF16() ? ".f32.f16.f16" : ".f32.bf16.bf16";
+}
+
 } // namespace
 
 /// One fence for a run of dots. The registers that they take pass through it, so that LLVM cannot
@@ -88,9 +93,8 @@ void KernelLowering::lower(tile::DotOp op) {
   int64_t steps = bType.getColumns() / stepColumns;
   bool inRegisters = tile::isTile(op.getA().getType());
 
-  StringRef type = element.isF32() ? "tf32" : element.isF16() ? "f16" : "bf16";
   std::string opcode = concat("wgmma.mma_async.sync.aligned.m64n", columns, "k", stepColumns,
-                              ".f32.", type.str(), ".", type.str());
+                              typeSuffix(element));
   // Neither operand is negated, nor, where that can be said, transposed.
   StringRef modifiers = element.isF32() ? "1, 1" : inRegisters ? "1, 1, 0" : "1, 1, 0, 0";
 
@@ -138,6 +142,40 @@ void KernelLowering::lower(tile::AwaitOp op) {
     for (Value sum : registersOf(op.getFuture()))
       ptx.update(sum);
   define(op, ptx.emit(b, concat("wgmma.wait_group.sync.aligned ", *op.getPending(), ";")));
+}
+
+void KernelLowering::lower(tile::MmaOp op) {
+  constexpr int64_t kSums = 4;
+  constexpr int64_t kColumnWords = 2;
+  Type element = op.getA().getType().getElementType();
+  int64_t stepColumns = kStepBytes / tile::bytesOf(element);
+  int64_t steps = op.getA().getType().getShape().back() / stepColumns;
+  int64_t columnBlocks = op.getType().getShape().back() / 8;
+  std::string opcode =
+      concat("mma.sync.aligned.m16n8k", stepColumns, ".row.col", typeSuffix(element), ".f32 ");
+  Values rows = b.packWords(registersOf(op.getA()));
+  Values columns = b.packWords(registersOf(op.getB()));
+  Values sums = registersOf(op.getSum());
+
+  // Each step goes through all blocks, so that neighbouring instructions are independent.
+  for (int64_t step = 0; step < steps; ++step) {
+    for (int64_t block = 0; block < std::ssize(sums) / kSums; ++block) {
+      InlinePtx ptx;
+      auto inputs = [&](ArrayRef<Value> words, int64_t number, int64_t count) {
+        return vectorOperand(llvm::map_to_vector(words.slice(number * count, count),
+                                                 [&](Value word) { return ptx.input(word); }));
+      };
+      SmallVector<std::string> results;
+      for (int64_t index = 0; index < kSums; ++index)
+        results.push_back(ptx.result(b.getF32Type()));
+      std::string text = opcode + vectorOperand(results);
+      text += ", " + inputs(rows, block / columnBlocks * steps + step, kOperandWords);
+      text += ", " + inputs(columns, block % columnBlocks * steps + step, kColumnWords);
+      text += ", " + inputs(sums, block, kSums);
+      llvm::copy(ptx.emit(b, text + ";"), sums.begin() + block * kSums);
+    }
+  }
+  define(op, sums);
 }
 
 } // namespace kix::lowering

@@ -65,15 +65,18 @@ public:
     if (match.trips <= match.promoteEvery)
       return emitRun(constant(0), match.trips, startsAtZero ? nullptr : total);
 
+    // A short run goes first. Behind the loop, ptxas would mix its sums with the epilogue's loads,
+    // and run out of registers.
     int64_t run = match.promoteEvery;
-    int64_t whole = match.trips / run * run;
-    auto promoted = [&](Value total, Value first, int64_t trips) -> Value {
-      return arith::AddFOp::create(builder, total, emitRun(first, trips, nullptr));
+    int64_t shortRun = match.trips % run;
+    auto promoted = [&](Value sum, Value first, int64_t trips) -> Value {
+      return arith::AddFOp::create(builder, sum, emitRun(first, trips, nullptr));
     };
-    total = emitLoop(0, whole, run, {total}, [&](Value first, ValueRange carried) {
+    if (shortRun != 0)
+      total = promoted(total, constant(0), shortRun);
+    return emitLoop(shortRun, match.trips, run, {total}, [&](Value first, ValueRange carried) {
       return SmallVector<Value>{promoted(carried[0], first, run)};
     })[0];
-    return whole == match.trips ? total : promoted(total, constant(whole), match.trips - whole);
   }
 
 private:

@@ -48,6 +48,11 @@ struct Layout {
   /// The register operand of `tile.dot`, for elements of 2 or 4 bytes.
   static Layout operand(int warps, int64_t elementBytes);
 
+  /// The second operand of `tile.mma`, for one warp.
+  static Layout columnOperand(int64_t elementBytes);
+  /// This layout of one warp, behind leading dimensions that number the warps in row-major order.
+  Layout perWarp(llvm::ArrayRef<int64_t> leading) const;
+
   /// Why this is no layout, or nothing.
   std::optional<std::string> defect() const;
 

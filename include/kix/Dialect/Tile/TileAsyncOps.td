@@ -147,6 +147,20 @@ def Tile_DotOp : Tile_Op<"dot"> {
   let hasVerifier = 1;
 }
 
+def Tile_MmaOp : Tile_Op<"mma", [Pure, AllTypesMatch<["sum", "result"]>]> {
+  let summary = "Multiplies matrices in registers, each warp its own";
+  let description = [{
+    `result[w..., m, n] = sum[w..., m, n] + Σ_k a[w..., m, k] · b[w..., n, k]` by `mma.sync`, where
+    the leading dimensions number the warps (`Layout::perWarp`). The last two have the one-warp forms
+    of `Layout::operand`, `Layout::columnOperand` and `Layout::accumulator`. For 8 columns it issues
+    twice as often as `tile.dot`, and its result is there sooner.
+  }];
+  let arguments = (ins Tile_Tile:$a, Tile_Tile:$b, Tile_Tile:$sum);
+  let results = (outs Tile_Tile:$result);
+  let assemblyFormat = "$a `,` $b `plus` $sum attr-dict `:` type($a) `,` type($b) `,` type($sum)";
+  let hasVerifier = 1;
+}
+
 def Tile_AwaitOp : Tile_Op<"await", [TypesMatchWith<"result is the future's tile", "future",
     "result", "::llvm::cast<::kix::tile::FutureType>($_self).getTile()">]> {
   let summary = "Waits for a product, and for those started before it";

@@ -228,7 +228,8 @@ def Tile_RelabelOp : Tile_Op<"relabel", [Pure, SameOperandsAndResultElementType]
   let summary = "Gives each thread's registers other coordinates";
   let description = [{
     Register `r` of the result is register `r` of the source, so no data moves. The rows of a product
-    and its summation index may stand for anything; this op states such a permutation.
+    and its summation index may stand for anything; this op states such a permutation. Threads
+    that become copies of each other must hold equal values.
   }];
   let arguments = (ins Tile_Tile:$source);
   let results = (outs Tile_Tile:$result);

@@ -1,0 +1,112 @@
+#include "Chain.h"
+
+#include "kix/Dialect/Kix/Access.h"
+#include "kix/Families/TensorFamilies.h"
+
+#include "mlir/IR/Matchers.h"
+
+using namespace mlir;
+
+namespace kix::contraction {
+namespace {
+
+bool usesAny(Region &body, const DimGroup &group) {
+  return llvm::any_of(group.dims, [&](unsigned dim) { return usesDim(body, dim); });
+}
+
+/// Whether the body folds to zero once `mask` is false, whatever it reads.
+bool isZeroWithout(Region &body, InsideOp mask) {
+  DenseMap<Value, Attribute> constants{{mask, BoolAttr::get(mask.getContext(), false)}};
+  for (Operation &op : body.front().without_terminator()) {
+    if (&op == mask || op.getNumResults() != 1)
+      continue;
+    auto operands =
+        llvm::map_to_vector(op.getOperands(), [&](Value value) { return constants.lookup(value); });
+    // Folding may rewrite an op in place.
+    OwningOpRef<Operation *> copy = op.clone();
+    SmallVector<OpFoldResult> folded;
+    if (failed(copy.get()->fold(operands, folded)) || folded.empty())
+      continue;
+    auto value = dyn_cast<Value>(folded[0]);
+    constants[op.getResult(0)] = value ? constants.lookup(value) : cast<Attribute>(folded[0]);
+  }
+  auto result = dyn_cast_or_null<FloatAttr>(constants.lookup(emittedValues(body)[0]));
+  return result && result.getValue().isZero();
+}
+
+} // namespace
+
+std::optional<Chain> Chain::match(ContractOp first, ContractOp second) {
+  SmallVector<ReadOp> reads;
+  second.walk([&](ReadOp read) {
+    if (read.getSource() == first.getResult())
+      reads.push_back(read);
+  });
+  if (reads.size() != 1 || first.getProductClass() != second.getProductClass() ||
+      emittedValues(first.getLhs())[0].getType() != emittedValues(second.getLhs())[0].getType())
+    return std::nullopt;
+
+  Chain chain;
+  chain.scores = reads[0];
+  chain.weights = reads[0]->getParentRegion();
+  chain.values = chain.weights == &second.getLhs() ? &second.getRhs() : &second.getLhs();
+  ProductDims &dims = chain.dims = ProductDims::of(*chain.weights, *chain.values);
+  chain.features = ProductDims::of(first.getLhs(), first.getRhs()).depth;
+
+  // Each score is read once: the read only permutes the dimensions.
+  ArrayRef<int64_t> shape = extentsOf(first.getResult());
+  ArrayRef<AffineExpr> place = chain.scores.getMap().getResults();
+  size_t matched = 0;
+  for (const DimGroup *group : {&dims.batch, &dims.rows, &dims.depth}) {
+    for (auto [dim, extent] : llvm::zip(group->dims, group->extents)) {
+      const AffineExpr *index = llvm::find(place, getAffineDimExpr(dim, first.getContext()));
+      if (index == place.end() || shape[index - place.begin()] != extent || extent == 0)
+        return std::nullopt;
+      ++matched;
+    }
+  }
+  Ranges ranges = Ranges::ofShape(iterationShapeOf(*chain.weights));
+  for (auto [index, extent] : llvm::zip(place, shape))
+    matched += extent == 1 && simplify(index, ranges) == 0 ? 1 : 0;
+  if (matched != shape.size())
+    return std::nullopt;
+
+  DimGroup keyDims = chain.inFirst(dims.depth);
+  bool lhsIsKeys = usesAny(first.getLhs(), keyDims) ||
+                   (keyDims.dims.empty() && !usesAny(first.getLhs(), chain.inFirst(dims.rows)));
+  chain.keys = lhsIsKeys ? &first.getLhs() : &first.getRhs();
+  chain.queries = lhsIsKeys ? &first.getRhs() : &first.getLhs();
+  if (usesAny(*chain.queries, keyDims) || usesAny(*chain.keys, chain.inFirst(dims.rows)))
+    return std::nullopt;
+  return chain;
+}
+
+DimGroup Chain::inFirst(const DimGroup &group) const {
+  AffineMap map = ReadOp(scores).getMap();
+  DimGroup renamed = group;
+  for (unsigned &dim : renamed.dims)
+    dim = *map.getResultPosition(getAffineDimExpr(dim, map.getContext()));
+  return renamed;
+}
+
+std::optional<Chain::KeyLimit> Chain::findKeyLimit() const {
+  if (dims.rows.dims.size() != 1 || dims.depth.dims.size() != 1)
+    return std::nullopt;
+  for (InsideOp mask : weights->getOps<InsideOp>()) {
+    Conditions conditions = conditionsOf(mask.getSet());
+    if (conditions.size() != 1)
+      continue;
+    LinearForm form = LinearForm::of(conditions[0]);
+    int64_t perRow = form.coefficientOf(getAffineDimExpr(dims.rows.dims[0], mask.getContext()));
+    int64_t perKey = form.coefficientOf(getAffineDimExpr(dims.depth.dims[0], mask.getContext()));
+    if (form.terms.size() == 2 && perRow > 0 && perKey < 0 && isZeroWithout(*weights, mask))
+      return KeyLimit{mask, perRow, perKey, form.constant};
+  }
+  return std::nullopt;
+}
+
+} // namespace kix::contraction
+
+bool kix::canChain(ContractOp first, ContractOp second) {
+  return contraction::Chain::match(first, second).has_value();
+}

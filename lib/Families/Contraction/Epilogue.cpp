@@ -1,0 +1,157 @@
+#include "Epilogue.h"
+
+#include "../Workload.h"
+
+using namespace mlir;
+
+namespace kix::contraction {
+namespace {
+
+using tile::Basis;
+using tile::Layout;
+
+constexpr int64_t kSectorBytes = 32;
+constexpr int64_t kRestagedElements = 4096;
+/// For addresses, masks and loop counters.
+constexpr int64_t kSpareRegisters = 48;
+
+/// Roughly the registers that the epilogue needs for each sum, in quarters.
+int64_t quarterRegistersPerSum(const KernelRegion &region) {
+  int64_t quarters = 2 + 4 * (std::ssize(region.outputs()) - 1);
+  int64_t sums = elementsOf(region.mainOps().back()->getResult(0));
+  for (MapOp map : region.op().getOps<MapOp>()) {
+    quarters += costOf(map.getBody()) > 16 ? 2 : 0;
+    for (ReadOp read : map.getBody().getOps<ReadOp>()) {
+      Access access = isInternal(read) ? Access() : Access::of(read);
+      bool isFull = access.footprint * 64 >= sums * access.elementBytes ||
+                    llvm::count(access.strides, 0) + 1 < std::ssize(access.strides);
+      quarters += isInternal(read) ? 0 : isFull ? 4 : 2;
+    }
+  }
+  return quarters;
+}
+
+} // namespace
+
+OutputOrder OutputOrder::of(const KernelRegion &region, const DimGroup &rows, const DimGroup &columns) {
+  const KernelRegion::Output &first = region.outputs().front();
+  ArrayRef<int64_t> space = extentsOf(first.value);
+  Access access = Access::of(region.op()->getResult(0), first.map, space);
+  std::optional<unsigned> fastest = access.fastestDim();
+  OutputOrder order;
+  order.alongRows = fastest && !columns.contains(*fastest);
+  const DimGroup &along = order.alongRows ? rows : columns;
+
+  // A run of the output covers the group's last dimensions. All other steps decide its alignment.
+  int64_t run = 1;
+  SmallVector<int64_t> strides = access.strides;
+  for (auto [dim, extent] : llvm::zip(llvm::reverse(along.dims), llvm::reverse(along.extents))) {
+    if (strides[dim] != run)
+      break;
+    strides[dim] = 0;
+    run *= extent;
+  }
+  int64_t alignment = run;
+  for (auto [stride, extent] : llvm::zip(strides, space))
+    alignment = std::gcd(alignment, extent == 1 ? 0 : stride);
+  order.vector = std::gcd<int64_t>(alignment, 4);
+  order.wholeSectors = alignment * access.elementBytes % kSectorBytes == 0;
+  return order;
+}
+
+AffineExpr TileOrder::row(AffineExpr coordinate) const {
+  if (!gathersRows)
+    return coordinate;
+  // A thread has rows 8 apart in each of the blocks of 16 rows a warp.
+  int64_t blocks = rows / (16 * warps);
+  AffineExpr warp = coordinate.floorDiv(16) % warps;
+  AffineExpr inThread = coordinate.floorDiv(16 * warps) * 2 + coordinate.floorDiv(8) % 2;
+  return warp * (16 * blocks) + coordinate % 8 * (2 * blocks) + inThread;
+}
+
+AffineExpr TileOrder::column(AffineExpr coordinate) const {
+  return gatherShares(coordinate, 2, columnGroup);
+}
+
+int64_t balancedColumns(int64_t columns, int64_t limit) {
+  int64_t step = columns > 8 && limit >= 16 ? 16 : 8;
+  limit = std::max(limit / step * step, step);
+  return ceilDiv(ceilDiv(columns, ceilDiv(columns, limit)), step) * step;
+}
+
+Epilogue::Epilogue(const KernelRegion &region, OutputOrder output, TileOrder order, int64_t columns,
+                   int64_t registers, bool restage)
+    : region(region), output(output), order(order), restage(restage) {
+  int64_t sumsPerColumn = order.rows * 4 / (order.warps * tile::kWarpSize);
+  int64_t free = (registers - kSpareRegisters) * 4 - columns * sumsPerColumn;
+  int64_t most = free * 4 / (quarterRegistersPerSum(region) * sumsPerColumn);
+  if (restage)
+    most = std::min(most, kRestagedElements / order.rows);
+  int64_t step = std::max<int64_t>(order.columnGroup, 8);
+  pieceColumns = step;
+  for (int64_t count = step; count <= most; count += restage ? count : step)
+    if (columns % count == 0)
+      pieceColumns = count;
+}
+
+int64_t Epilogue::sharedBytes() const {
+  // The lowering pads by at most a quarter.
+  return restage ? order.rows * pieceColumns * 5 : 0;
+}
+
+Value Epilogue::restaged(Builder &b, Value piece) const {
+  auto type = cast<RankedTensorType>(piece.getType());
+  auto with = [&](const Layout &layout) {
+    return tile::tileType(type.getShape(), type.getElementType(), layout);
+  };
+  Layout held = tile::layoutOf(type);
+  if (order.gathersRows) {
+    for (int64_t step = 16 * order.warps; step < order.rows; step *= 2)
+      held.registers.push_back({0, step});
+    piece = tile::ConvertOp::create(b, with(held), piece);
+    for (Basis &basis : llvm::concat<Basis>(held.registers, held.lanes, held.warps))
+      if (basis.dim == 0)
+        basis.step = cast<AffineConstantExpr>(order.row(b.getAffineConstantExpr(basis.step))).getValue();
+    piece = tile::RelabelOp::create(b, with(held), piece);
+  }
+
+  // Each warpgroup keeps its rows, so that it need not wait for another.
+  int64_t groupRows = held.warps[1].step * 2;
+  int64_t run = output.alongRows ? groupRows : pieceColumns;
+  Layout runs = Layout::blocked({groupRows, pieceColumns},
+                                output.alongRows ? ArrayRef<int>{0, 1} : ArrayRef<int>{1, 0},
+                                std::min(output.vector, std::max<int64_t>(run / 8, 1)),
+                                tile::kWarpgroupWarps);
+  for (int64_t step = runs.block()[0]; step < groupRows; step *= 2)
+    runs.registers.push_back({0, step});
+  llvm::append_range(runs.warps, llvm::drop_begin(held.warps, 2));
+  return tile::ConvertOp::create(b, with(runs), piece);
+}
+
+void Epilogue::emit(TileProgram &program, Value sums, const TilePlace &place, Scale scale) const {
+  Builder &b = program.builder();
+  int64_t columns = cast<ShapedType>(sums.getType()).getDimSize(1);
+  for (int64_t first = 0; first < columns; first += pieceColumns) {
+    Value piece = extractColumns(b, sums, first, pieceColumns);
+    AffineExpr row = b.getAffineDimExpr(0);
+    AffineExpr column = b.getAffineDimExpr(1);
+    if (restage)
+      piece = restaged(b, piece);
+    row = place.firstRow + (restage ? row : order.row(row));
+    column = place.firstColumn + first + order.column(column);
+
+    Placement placement{cast<RankedTensorType>(piece.getType()), place.point, place.symbols};
+    place.rows.place(placement.indices, row);
+    place.columns.place(placement.indices, column);
+    placement.indices.truncate(extentsOf(region.mainOps().back()->getResult(0)).size());
+    // A group's first index runs past its extent with the tile. An empty group has none to do so.
+    if (place.rows.dims.empty())
+      placement.mask.push_back(-row);
+    if (place.columns.dims.empty())
+      placement.mask.push_back(-column);
+    ElementEmitter emitter(program, placement);
+    emitter.finish(region, multiply(b, piece, scale(emitter, row, column)));
+  }
+}
+
+} // namespace kix::contraction

@@ -1,0 +1,204 @@
+#include "Packing.h"
+
+#include "../Workload.h"
+#include "Emission.h"
+
+#include "mlir/Dialect/Math/IR/Math.h"
+
+using namespace mlir;
+
+namespace kix::contraction {
+namespace {
+
+/// The tile's dimensions are (row, line, position in the line).
+const int64_t kAlongRow[] = {1, 2};
+
+/// Whether the body's heaviest read moves least with a step along the rows.
+bool runsAlongRows(const OperandSource &source) {
+  std::optional<Access> heaviest;
+  for (ReadOp read : source.body->getOps<ReadOp>())
+    if (Access access = Access::of(read); !heaviest || access.footprint > heaviest->footprint)
+      heaviest = access;
+  std::optional<unsigned> fastest = heaviest ? heaviest->fastestDim() : std::nullopt;
+  return fastest && source.rows.contains(*fastest);
+}
+
+class Packer {
+public:
+  Packer(TileProgram &program, const OperandSource &source, tile::BufferOp lines,
+         tile::BufferOp scales)
+      : program(program), b(program.builder()), source(source), lines(lines), scales(scales) {
+    chooseTile();
+  }
+
+  void emit(StringRef purpose) {
+    // A scale needs its whole row. Without one, a row's blocks are jobs of their own.
+    int64_t rowBlocks = ceilDiv(lines.getShape()[1], shape[0]);
+    int64_t lineBlocks = ceilDiv(source.depth.lines(), shape[1]);
+    SmallVector<int64_t> jobs{lines.getShape()[0], rowBlocks, scales ? 1 : lineBlocks};
+    program.addKernel(purpose, productOf(jobs), warps);
+    job = tile::JobOp::create(b);
+    Indices place = delinearize(b.getAffineSymbolExpr(0), jobs);
+    batch = place[0];
+    row = place[1] * shape[0] + b.getAffineDimExpr(0);
+
+    if (!scales || lineBlocks == 1) {
+      Value block = applyExpr(b, place[2], job);
+      Value values = evaluate(block);
+      store(block, values, scales ? findScale(largestIn(values)) : nullptr);
+      return;
+    }
+    Value none = zeroTile(b, tile::reducedType(storeType, kAlongRow));
+    Value largest = emitLoop(b, lineBlocks, none, [&](Value block, ValueRange carried) {
+      return Values{arith::MaximumFOp::create(b, carried[0], largestIn(evaluate(block)))};
+    }).getResult(0);
+    Value scale = findScale(largest);
+    emitLoop(b, lineBlocks, {}, [&](Value block, ValueRange) {
+      store(block, evaluate(block), scale);
+      return Values();
+    });
+  }
+
+private:
+  void chooseTile() {
+    const Depth &depth = source.depth;
+    bool transposes = runsAlongRows(source);
+    warps = transposes ? 8 : 4;
+    int64_t perThread = costOf(*source.body) > 24 ? 8 : costOf(*source.body) > 8 ? 16 : 32;
+    int64_t elements = perThread * warps * tile::kWarpSize;
+    int64_t rows = ceilToPowerOfTwo(lines.getShape()[1]);
+
+    int64_t count = std::min(ceilToPowerOfTwo(depth.lines()),
+                             elements / depth.width / (transposes ? std::min<int64_t>(rows, 32) : 1));
+    count = std::max<int64_t>(count, 1);
+    // Whole rows need not be a power of two, if they still spread over a warp's lanes.
+    if (int64_t step = 128 / depth.width; count >= depth.lines() && count > step)
+      count = ceilDiv(depth.lines(), step) * step;
+    rows = std::clamp<int64_t>(std::bit_floor<uint64_t>(elements / (count * depth.width)), 1, rows);
+    shape = {rows, count, depth.width};
+
+    auto typeIn = [&](ArrayRef<int> order, int64_t vector) {
+      return tile::tileType(shape, b.getF32Type(),
+                            tile::Layout::blocked(shape, order, vector, static_cast<int>(warps)));
+    };
+    storeType = typeIn({2, 1, 0}, 4);
+    bool rowsAreVectors = source.rows.size() % 4 == 0 && source.rowGroup == 0;
+    loadType = transposes ? typeIn({0, 2, 1}, rowsAreVectors ? 4 : 1) : storeType;
+  }
+
+  AffineExpr line() { return b.getAffineSymbolExpr(1) * shape[1] + b.getAffineDimExpr(1); }
+  AffineExpr sourceRow() { return gatherShares(row, 2, source.rowGroup); }
+
+  Value evaluate(Value block) {
+    Indices indices = originOf(*source.body);
+    source.batch.place(indices, batch);
+    source.rows.place(indices, sourceRow());
+    AffineExpr exists = source.depth.place(indices, line(), b.getAffineDimExpr(2));
+    ElementEmitter emitter(program, {loadType, indices, {job, block}});
+    Value values = emitter.zeroUnless(emitter.evaluate(*source.body)[0], exists);
+    if (loadType == storeType)
+      return values;
+    return tile::ConvertOp::create(b, tile::withElement(storeType, getElementTypeOrSelf(values)), values);
+  }
+
+  Value largestIn(Value values) {
+    return tile::ReduceOp::create(b, tile::Combiner::Max, math::AbsFOp::create(b, values), kAlongRow);
+  }
+
+  /// Stores the inverse for the epilogue, and returns the scale.
+  Value findScale(Value largest) {
+    auto [scale, inverse] = scalesFor(b, largest);
+    ElementEmitter(program, {cast<RankedTensorType>(inverse.getType()), {}, {job}})
+        .store(inverse, SymbolRefAttr::get(scales), {batch, sourceRow()});
+    return tile::BroadcastOp::create(b, storeType, scale);
+  }
+
+  void store(Value block, Value values, Value scale) {
+    ElementEmitter emitter(program, {storeType, {}, {job, block}});
+    storeLines(program, emitter, lines, source.depth, multiply(b, values, scale), batch, row, line(),
+               b.getAffineDimExpr(2));
+  }
+
+  TileProgram &program;
+  Builder &b;
+  const OperandSource &source;
+  tile::BufferOp lines;
+  tile::BufferOp scales;
+  int64_t warps = 0;
+  SmallVector<int64_t> shape;
+  RankedTensorType loadType;
+  RankedTensorType storeType;
+  Value job;
+  AffineExpr batch;
+  AffineExpr row;
+};
+
+} // namespace
+
+PackedOperand::PackedOperand(TileProgram &program, StringRef purpose, const OperandSource &source)
+    : depth(source.depth) {
+  MLIRContext *context = source.body->getContext();
+  int64_t batches = source.batch.size();
+  auto rows = static_cast<int64_t>(llvm::alignTo(source.rows.size(), std::max<int64_t>(source.rowGroup, 1)));
+  lines = program.addScratch(purpose, {batches, rows, depth.lines() * depth.terms() * depth.width},
+                             tile::termType(depth.arithmetic, context));
+  if (needsScaling(depth.arithmetic, emittedValues(*source.body)[0].getType()))
+    scales = program.addScratch((purpose + "_scales").str(), {batches, rows}, Float32Type::get(context));
+  Packer(program, source, lines, scales).emit(("pack_" + purpose).str());
+}
+
+void PackedOperand::copy(Builder &b, Value part, AffineExpr batch, AffineExpr row, AffineExpr line,
+                         ValueRange symbols) const {
+  auto whole = cast<tile::SharedType>(part.getType());
+  tile::SharedType panel = depth.sharedType(b.getContext(), whole.getRows(), 1);
+  int64_t columns = panel.getColumns();
+  ArrayRef<int64_t> shape = buffer().getShape();
+  for (int64_t index = 0; index < whole.getColumns() / columns; ++index)
+    tile::CopyOp::create(
+        b, buffer().getSymName(), shape, ArrayRef<int64_t>{shape[1] * shape[2], shape[2], 1}, 0,
+        ArrayRef<int64_t>{1, whole.getRows(), columns},
+        AffineMap::get(0, symbols.size(), {batch, row, (line + index) * columns}, b.getContext()),
+        symbols, tile::SliceOp::create(b, panel, part, 0, index * columns));
+}
+
+SmallVector<Value, 2> PackedOperand::termsOf(Builder &b, Value part, int64_t line) const {
+  auto whole = cast<tile::SharedType>(part.getType());
+  auto type = tile::SharedType::get(b.getContext(), whole.getRows(), depth.width,
+                                    whole.getElementType(), whole.getSwizzle());
+  SmallVector<Value, 2> terms;
+  for (int64_t term = 0; term < depth.terms(); ++term)
+    terms.push_back(tile::SliceOp::create(b, type, part, 0, (line * depth.terms() + term) * depth.width));
+  return terms;
+}
+
+Value PackedOperand::loadScale(ElementEmitter &emitter, AffineExpr batch, AffineExpr row) const {
+  return scales ? emitter.load(scales, {batch, row}) : nullptr;
+}
+
+void storeLines(TileProgram &program, ElementEmitter &emitter, tile::BufferOp buffer,
+                const Depth &depth, Value values, AffineExpr batch, AffineExpr row, AffineExpr line,
+                AffineExpr position) {
+  auto split = tile::SplitOp::create(program.builder(), depth.arithmetic, values);
+  for (int64_t term = 0; term < depth.terms(); ++term)
+    emitter.store(split.getResult(term), SymbolRefAttr::get(buffer),
+                  {batch, row, (line * depth.terms() + term) * depth.width + position},
+                  {depth.lines() - 1 - line});
+}
+
+std::pair<Value, Value> scalesFor(Builder &b, Value largest) {
+  constexpr uint32_t kBias = 127;
+  constexpr uint32_t kTarget = 14;
+  RankedTensorType bits = tile::withElement(largest.getType(), b.getI32Type());
+  auto exponent = [&](uint32_t field) -> Value {
+    return arith::ConstantOp::create(b, DenseElementsAttr::get(bits, APInt(32, field) << 23));
+  };
+  Value power = arith::AndIOp::create(b, arith::BitcastOp::create(b, bits, largest), exponent(0xff));
+  // Both factors must stay normal numbers, for zero and the tiniest rows too.
+  power = arith::MaxSIOp::create(b, power, exponent(kTarget + 1));
+  Value scale = arith::SubIOp::create(b, exponent(2 * kBias + kTarget), power);
+  Value inverse = arith::SubIOp::create(b, power, exponent(kTarget));
+  return {arith::BitcastOp::create(b, largest.getType(), scale),
+          arith::BitcastOp::create(b, largest.getType(), inverse)};
+}
+
+} // namespace kix::contraction

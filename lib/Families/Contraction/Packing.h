@@ -1,0 +1,50 @@
+// A packed operand is evaluated by a kernel of its own, then scaled, split and stored as lines, in
+// the form that TMA and the tensor cores take.
+#pragma once
+
+#include "Operand.h"
+
+namespace kix::contraction {
+
+/// What to pack: a matrix of `rows` by `depth` for each point of `batch`.
+struct OperandSource {
+  mlir::Region *body = nullptr;
+  DimGroup batch;
+  DimGroup rows;
+  Depth depth;
+  /// If not 0, the rows are permuted by gatherShares, as an accumulator's columns, in such groups.
+  int64_t rowGroup = 0;
+};
+
+class PackedOperand {
+public:
+  /// Emits the kernel that packs the body's first value.
+  PackedOperand(TileProgram &program, llvm::StringRef purpose, const OperandSource &source);
+
+  /// Indexed by batch, row, and line · terms · width.
+  tile::BufferOp buffer() const { return lines; }
+
+  /// Fills `part`, of `Depth::sharedType`, from a row and line on. The expressions take `symbols`.
+  void copy(mlir::ImplicitLocOpBuilder &b, mlir::Value part, mlir::AffineExpr batch,
+            mlir::AffineExpr row, mlir::AffineExpr line, mlir::ValueRange symbols) const;
+  /// The terms of one line of such a part.
+  llvm::SmallVector<mlir::Value, 2> termsOf(mlir::ImplicitLocOpBuilder &b, mlir::Value part,
+                                            int64_t line) const;
+  /// The factor that undoes the scaling of each row, or null. Rows are counted unpermuted.
+  mlir::Value loadScale(ElementEmitter &emitter, mlir::AffineExpr batch, mlir::AffineExpr row) const;
+
+private:
+  tile::BufferOp lines;
+  tile::BufferOp scales;
+  Depth depth;
+};
+
+/// Splits `values` and stores them at a position of a line.
+void storeLines(TileProgram &program, ElementEmitter &emitter, tile::BufferOp buffer,
+                const Depth &depth, mlir::Value values, mlir::AffineExpr batch, mlir::AffineExpr row,
+                mlir::AffineExpr line, mlir::AffineExpr position);
+
+/// The power of two that brings `largest` into [2^14, 2^15), and its inverse.
+std::pair<mlir::Value, mlir::Value> scalesFor(mlir::ImplicitLocOpBuilder &b, mlir::Value largest);
+
+} // namespace kix::contraction
