@@ -1,4 +1,5 @@
 #include "Commands.h"
+#include "Time.h"
 #include "kix/Support/Error.h"
 
 #include <CLI/CLI.hpp>
@@ -20,10 +21,22 @@ int main(int argc, char **argv) {
                 "Check only bounds, alignment and deadlock");
   run->add_flag("--json", runArguments.json, "Print one JSON document");
 
+  TimeArguments timeArguments;
+  CLI::App *time = app.add_subcommand("time", "Estimate a case's time, and explain it");
+  time->add_option("case", timeArguments.folder, "A folder with case.json and kernel.ptx")
+      ->required();
+  time->add_option("--target", timeArguments.target, "h100-sxm (default) or h100-pcie");
+  time->add_option("--trace", timeArguments.trace, "Write one SM's timeline as a Chrome trace")
+      ->type_name("FILE");
+  time->add_option("--constant", timeArguments.constants, "Replace a constant of the model")
+      ->type_name("NAME=VALUE")
+      ->allow_extra_args(false);
+  time->add_flag("--json", timeArguments.json, "Print one JSON document");
+
   try {
     app.parse(argc, argv);
   } catch (const CLI::ParseError &error) {
     return app.exit(error) == 0 ? kix::kSuccess : kix::kBadInput;
   }
-  return kix::runTool("kix-sim", [&] { return runCommand(runArguments); });
+  return kix::runTool("kix-sim", [&] { return *time ? timeCommand(timeArguments) : runCommand(runArguments); });
 }

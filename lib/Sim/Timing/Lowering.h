@@ -1,0 +1,47 @@
+// Turns blocks of PTX into segments, scheduled as ptxas would: loads as early as registers allow.
+#pragma once
+
+#include "Selection.h"
+
+namespace kix::sim::timing {
+
+class Lowering {
+public:
+  /// `launch` says what ptxas allotted. `keptRolled` has the lines of `.pragma "nounroll"`, sorted.
+  Lowering(const Flow &flow, const Card &card, const Launch &launch,
+           std::span<const int> keptRolled);
+
+  /// `trips` runs of the block, one after the other. Its ops number their accesses in PTX's order.
+  const Segment &segment(uint32_t block, int trips);
+  /// How many runs of the block ptxas schedules as one.
+  int unrolling(uint32_t block) const { return unrollings[block]; }
+  /// Whether the instruction has an entry in Trace::accesses.
+  bool hasAccess(const Instruction &in) const { return accesses[in.index]; }
+  const MachineOp &opOf(const Instruction &in) const { return ops[in.index]; }
+  double instructionsIn(const Block &block) const;
+
+private:
+  friend class SegmentBuilder;
+  bool countsByConstant(const Block &block) const;
+  void findSlowRegisters();
+  void findFetchCosts();
+
+  const Flow &flow;
+  const Card &card;
+  Folding folding;
+  int registers;
+  int spilledWords;
+  bool serialisesWgmma;
+  std::vector<MachineOp> ops;
+  std::vector<bool> accesses;
+  std::vector<int> unrollings;
+  /// By loop: the least cycles an instruction, if the loop overflows the instruction cache.
+  std::vector<float> fetchCycles;
+  /// The scoreboard slot of each register that a slow op may write, else -1.
+  std::vector<int32_t> slotOf;
+  int32_t registerSlots = 0;
+  static constexpr int kMostTrips = 4;
+  std::vector<std::array<std::unique_ptr<Segment>, kMostTrips>> segments;
+};
+
+} // namespace kix::sim::timing

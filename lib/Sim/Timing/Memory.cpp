@@ -1,0 +1,283 @@
+#include "Memory.h"
+
+namespace kix::sim::timing {
+namespace {
+
+constexpr int kTrackedLineBits = 17;
+/// The span over which the mix of reads and writes, and the mean backlog, are taken.
+constexpr double kRecentBytes = 8e6;
+constexpr Cycles kRecentCycles = 12000;
+
+uint64_t mix(uint64_t value) { return value * 0x9E3779B97F4A7C15; }
+
+/// DRAM is read 64 bytes at a time.
+unsigned widenToPairs(unsigned sectors) {
+  return sectors | (sectors & 0b0101) << 1 | (sectors & 0b1010) >> 1;
+}
+
+double bytesOf(unsigned sectors) { return std::popcount(sectors) * kSectorBytes; }
+
+} // namespace
+
+MemorySystem::MemorySystem(const Card &card, double copies, const Sharing &sharing, bool inOrder)
+    : card(card), copies(copies), sharing(sharing), inOrder(inOrder), clock(card.clock),
+      lines(size_t(1) << kTrackedLineBits) {
+  sums.buffers.resize(sharing.buffers.size());
+}
+
+MemorySystem::Line &MemorySystem::lookUp(uint64_t line, uint32_t cta) {
+  // Neighbouring lines stay together, for the host's own cache.
+  Line &entry = lines[(mix(line >> 2) >> (64 - kTrackedLineBits)) ^ (line & 3)];
+  auto tag = uint32_t(line) | 1u << 31;
+  // Reuse between CTAs is in BufferSharing, whether or not they meet on a simulated SM.
+  if (entry.tag != tag || entry.cta != cta) {
+    entry = {tag, cta};
+  } else if (double age = allocated * shortening - entry.allocatedAtUse; age > card.l2KeepsBytes) {
+    double luck = double(mix(line) >> 40) / (1 << 24);
+    if (age > std::lerp(card.l2KeepsBytes, card.l2LosesBytes, luck))
+      entry.present = 0;
+  }
+  entry.allocatedAtUse = float(allocated * shortening);
+  return entry;
+}
+
+/// `lines` forgets, so a CTA's second pass over much data would count as its first. A few lines are
+/// remembered for good, and stand for the others.
+double MemorySystem::firstBytes(uint64_t line, uint32_t cta, unsigned sectors, int shift) {
+  constexpr int kOneInBits = 5;
+  if (!sectors || mix(line) >> (64 - kOneInBits) != 0)
+    return bytesOf(sectors);
+  uint8_t &seen = remembered[mix(line) + cta];
+  double repeated = bytesOf(sectors & seen >> shift);
+  seen |= sectors << shift;
+  return bytesOf(sectors) - repeated * (1 << kOneInBits);
+}
+
+Cycles MemorySystem::useL2(Cycles now, double nanoseconds) {
+  Cycles service = nanoseconds * copies * clock;
+  sums.l2Busy += service;
+  // Other SMs are not quite in step, so a short burst borrows from their share.
+  Cycles credit = card.burstSmoothing * card.l2Latency;
+  l2Free = std::max(l2Free, now - credit) + service;
+  return std::max(now, l2Free);
+}
+
+void MemorySystem::retire(Cycles now) {
+  auto average = [&](Cycles until) {
+    if (until <= meanUpdated)
+      return;
+    Cycles span = until - meanUpdated;
+    meanBacklog += (backlog - meanBacklog) * span / (span + std::min(meanUpdated, kRecentCycles));
+    meanUpdated = until;
+  };
+  for (; !inFlight.empty() && inFlight.front().done <= now; inFlight.pop_front()) {
+    average(inFlight.front().done);
+    backlog -= inFlight.front().service;
+  }
+  average(now);
+}
+
+Cycles MemorySystem::useDram(Cycles now, double readBytes, double writeBytes, Cycles latency) {
+  retire(now);
+  double kept = kRecentBytes / (kRecentBytes + readBytes + writeBytes);
+  recentReads = recentReads * kept + readBytes;
+  recentWrites = recentWrites * kept + writeBytes;
+  double writeShare = recentWrites / std::max(1.0, recentReads + recentWrites);
+  // The bus turns round most often when a few reads interrupt a stream of writes.
+  double turns = writeShare < 0.88 ? writeShare * (1 + 1.4 * writeShare) / 0.85
+                                   : 2.3 * (1 - writeShare) / 0.12;
+  double loss = card.turnaroundLoss * turns;
+  if (!inOrder)
+    loss += card.unorderedLoss * (0.3 + 0.7 * std::min(1.0, turns));
+  Cycles service = clock * (1 + loss) *
+                   (readBytes / card.dramReadBytesPerNs + writeBytes / card.dramWriteBytesPerNs);
+  sums.dramBusy += service;
+  backlog += service;
+
+  // Latency bends smoothly from its idle value to the time that the backlog takes.
+  double smoothing = card.burstSmoothing * std::min(1.0, now / kRecentCycles);
+  Cycles queue = std::lerp(backlog, meanBacklog, smoothing);
+  Cycles idle = latency + card.turnaroundLatencyNs * clock * writeShare;
+  Cycles done = now + std::sqrt(idle * idle + queue * queue);
+  dramFree = std::max(dramFree, now - smoothing * kRecentCycles) + service;
+  done = std::max(done, dramFree);
+  inFlight.push_back({inFlight.empty() ? done : std::max(done, inFlight.back().done), service});
+  return done;
+}
+
+Cycles MemorySystem::fetch(Cycles now, double bytes, Cycles latency) {
+  sums.dramBytesRead += bytes;
+  bytes *= copies;
+  allocated += bytes;
+  // The measured cost of these write-backs includes the turns of the bus.
+  return useDram(now, bytes * (1 + sharing.evictedPerRead), 0, latency);
+}
+
+Cycles MemorySystem::read(Cycles now, Requests requests, Origin origin) {
+  const BufferSharing &shared = sharing.buffers[origin.buffer];
+  double byteNs =
+      std::lerp(1 / card.l2ReadBytesPerNs, 1 / card.l2SharedReadBytesPerNs, shared.readTogether);
+  double requestNs = byteNs * card.l2ReadBytesPerNs /
+                     (origin.tma ? card.l2TmaRequestsPerNs : card.l2ReadRequestsPerNs);
+  double l2Ns = 0, absent = 0, first = 0;
+  Cycles arrives = 0;
+  static thread_local std::vector<Line *> missed;
+  missed.clear();
+  for (const LineRequest &request : requests) {
+    unsigned sectors = request.sectors();
+    sums.sectors += std::popcount(sectors);
+    l2Ns += std::max(requestNs, bytesOf(sectors) * byteNs);
+    Line &line = lookUp(request.line, origin.cta);
+    arrives = std::max<Cycles>(arrives, line.arrives);
+    if (unsigned fetched = widenToPairs(sectors & ~line.present) & ~line.present) {
+      absent += bytesOf(fetched);
+      first += firstBytes(request.line, origin.cta, fetched & ~line.read & ~line.written, 0);
+      line.read |= fetched;
+      line.present |= fetched;
+      missed.push_back(&line);
+    }
+  }
+  sums.buffers[origin.buffer].read += first;
+  Cycles done = std::max(arrives, useL2(now, l2Ns) + card.l2Latency);
+  if (absent == 0 || shared.readMisses == 0)
+    return done;
+
+  // The more lines, the likelier that one meets a refresh or lies in the far half of L2.
+  Cycles latency =
+      clock * (card.dramLatencyNs + card.tailLatencyNs * (std::bit_width(missed.size()) - 1));
+  Cycles fetched = fetch(now, absent * shared.readMisses, latency);
+  // An SM that shares a line with others may still ask for it while it is on its way.
+  double waits = std::pow(shared.readMisses, card.sharedMissExponent);
+  done = std::max({done, std::lerp(done, fetched, waits), dramFree});
+  for (Line *line : missed)
+    line->arrives = float(done);
+  return done;
+}
+
+void MemorySystem::mergePartial(Cycles now, uint64_t sector, uint32_t bytes, double misses) {
+  auto [entry, added] = partials.try_emplace(sector, PartialSector{0, now});
+  entry->second.bytes |= bytes;
+  if (added)
+    pendingPartials.push_back({sector, now, misses});
+  else if (entry->second.bytes == ~0u)
+    partials.erase(entry);
+}
+
+/// Returns how many sectors stayed partly written for so long that DRAM must supply the rest.
+double MemorySystem::expirePartials(Cycles now) {
+  double expired = 0;
+  while (!pendingPartials.empty() && pendingPartials.front().since + card.mergeWindow < now) {
+    PendingSector pending = pendingPartials.front();
+    pendingPartials.pop_front();
+    auto entry = partials.find(pending.sector);
+    if (entry == partials.end() || entry->second.since != pending.since)
+      continue;
+    partials.erase(entry);
+    expired += pending.misses;
+  }
+  sums.partialSectors += expired;
+  return expired;
+}
+
+/// Returns when DRAM's backlog lets L2 take the data.
+Cycles MemorySystem::markWritten(Cycles now, Requests requests, Origin origin) {
+  const BufferSharing &shared = sharing.buffers[origin.buffer];
+  double dirtied = 0, first = 0;
+  for (const LineRequest &request : requests) {
+    unsigned sectors = request.sectors();
+    Line &line = lookUp(request.line, origin.cta);
+    for (unsigned sector = 0; sector < 4; ++sector) {
+      uint32_t bytes = request.bytes[sector];
+      uint64_t index = request.line * 4 + sector;
+      bool present = line.present >> sector & 1;
+      if (bytes && bytes != ~0u && (!present || partials.contains(index)))
+        mergePartial(now, index, bytes, 1 - shared.resident);
+    }
+    first += firstBytes(request.line, origin.cta, sectors & ~line.written, 4);
+    dirtied += bytesOf(sectors & ~(line.written & line.present));
+    line.written |= sectors;
+    line.present |= sectors;
+  }
+  sums.buffers[origin.buffer].written += first;
+  sums.dramBytesWritten += dirtied * shared.writeMisses;
+  double bytes = dirtied * shared.writeMisses * copies;
+  allocated += bytes;
+  bytes *= 1 - sharing.keptPerWrite;
+  bytes += expirePartials(now) * card.partialSectorBytes * copies;
+  if (bytes <= 0)
+    return now;
+  return useDram(now, 0, bytes, card.dramLatencyNs * clock) - card.writeBacklogNs * clock;
+}
+
+Cycles MemorySystem::write(Cycles now, Requests requests, Origin origin) {
+  double l2Ns = 0;
+  for (const LineRequest &request : requests) {
+    unsigned sectors = request.sectors();
+    sums.sectors += std::popcount(sectors);
+    bool partial =
+        std::ranges::any_of(request.bytes, [](uint32_t bytes) { return bytes && bytes != ~0u; });
+    l2Ns += std::max(bytesOf(sectors) / card.l2WriteBytesPerNs,
+                     1 / (partial ? card.l2PartialWritesPerNs : card.l2WriteRequestsPerNs));
+  }
+  return std::max(useL2(now, l2Ns), markWritten(now, requests, origin));
+}
+
+Cycles MemorySystem::atomic(Cycles now, Requests requests, Origin origin, double serialNs) {
+  const BufferSharing &shared = sharing.buffers[origin.buffer];
+  double bytes = 0, absent = 0;
+  for (const LineRequest &request : requests) {
+    unsigned sectors = request.sectors();
+    sums.sectors += std::popcount(sectors);
+    bytes += bytesOf(sectors);
+    Line &line = lookUp(request.line, origin.cta);
+    absent += bytesOf(sectors & ~line.present);
+    sums.buffers[origin.buffer].read += bytesOf(sectors & ~line.read & ~line.written);
+    line.read |= sectors;
+    line.present |= sectors;
+  }
+  Cycles done = useL2(now, bytes / card.l2AtomicBytesPerNs);
+  if (absent * shared.readMisses > 0)
+    done = std::max(done, fetch(now, absent * shared.readMisses, 0) - card.writeBacklogNs * clock);
+  if (serialNs > 0) {
+    hotAddressFree = std::max(hotAddressFree, now) + serialNs * copies * clock;
+    done = std::max(done, hotAddressFree);
+  }
+  return std::max(done, markWritten(now, requests, origin));
+}
+
+Cycles MemorySystem::drained() {
+  Cycles last = pendingPartials.empty() ? 0 : pendingPartials.back().since;
+  if (double expired = expirePartials(kNever); expired > 0)
+    useDram(last, 0, expired * card.partialSectorBytes * copies, 0);
+  return std::max({l2Free, hotAddressFree, dramFree});
+}
+
+L1Cache::L1Cache(double bytes)
+    : lines(std::max<size_t>(16, size_t(bytes) / kLineBytes / kWays) * kWays),
+      heldUntil(lines.size()) {}
+
+L1Cache::Line &L1Cache::lookUp(uint64_t line) {
+  Line *set = &lines[((mix(line) >> 32) * (lines.size() / kWays) >> 32) * kWays];
+  Line *chosen = set;
+  for (Line *way = set; way != set + kWays && chosen->tag != line; ++way)
+    if (way->tag == line || way->used < chosen->used)
+      chosen = way;
+  if (chosen->tag != line)
+    *chosen = {line};
+  chosen->used = ++uses;
+  return *chosen;
+}
+
+Cycles L1Cache::roomFor(size_t count) const {
+  return heldUntil[(nextHeld + count - 1) % heldUntil.size()];
+}
+
+void L1Cache::hold(size_t count, Cycles until) {
+  for (; count; --count) {
+    heldUntil[nextHeld] = until;
+    if (++nextHeld == heldUntil.size())
+      nextHeld = 0;
+  }
+}
+
+} // namespace kix::sim::timing

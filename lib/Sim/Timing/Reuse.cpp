@@ -1,0 +1,101 @@
+#include "Reuse.h"
+
+namespace kix::sim::timing {
+namespace {
+
+struct DramBytes {
+  double read = 0;
+  double written = 0;
+};
+
+DramBytes dramBytes(const Sharing &sharing, const std::vector<BufferTraffic> &traffic) {
+  DramBytes bytes;
+  for (size_t buffer = 0; buffer < traffic.size(); ++buffer) {
+    bytes.read += traffic[buffer].read * sharing.buffers[buffer].readMisses;
+    bytes.written += traffic[buffer].written * sharing.buffers[buffer].writeMisses;
+  }
+  return bytes;
+}
+
+} // namespace
+
+Reuse::Reuse(const Card &card, std::vector<double> bufferBytes)
+    : card(card), sizes(std::move(bufferBytes)), lastUses(sizes.size()), dirty(card.l2DirtyBytes) {}
+
+double Reuse::footprint(size_t buffer, const BufferTraffic &traffic) const {
+  return std::min(sizes[buffer], std::max(traffic.read * traffic.distinct, traffic.written));
+}
+
+double Reuse::lostAfter(double bytes) const {
+  return std::clamp((bytes - card.l2KeepsBytes) / (card.l2LosesBytes - card.l2KeepsBytes), 0.0,
+                    1.0);
+}
+
+double Reuse::residentFraction(size_t buffer, double bytes, double launchBytes) const {
+  const LastUse &last = lastUses[buffer];
+  // A launch that read one part of a buffer is usually followed by one that reads another.
+  if (last.bytes == 0 || (!last.written && last.bytes < sizes[buffer] / 2))
+    return 0;
+  double distance = touched + launchBytes / 2 - last.middle;
+  return (1 - lostAfter(distance)) * std::min(1.0, last.bytes / std::max(1.0, bytes));
+}
+
+double Reuse::dirtyAfter(const Sharing &sharing, const std::vector<BufferTraffic> &traffic) const {
+  DramBytes bytes = dramBytes(sharing, traffic);
+  return std::clamp(dirty + card.dirtyEvictionsPerByte * (bytes.written - bytes.read), 0.0,
+                    card.l2DirtyBytes);
+}
+
+Sharing Reuse::predict(const std::vector<BufferTraffic> &traffic) const {
+  Sharing sharing{.buffers = std::vector<BufferSharing>(sizes.size())};
+  double launchBytes = 0;
+  for (size_t buffer = 0; buffer < traffic.size(); ++buffer)
+    launchBytes += footprint(buffer, traffic[buffer]);
+  for (size_t buffer = 0; buffer < sizes.size(); ++buffer) {
+    BufferTraffic used = buffer < traffic.size() ? traffic[buffer] : BufferTraffic();
+    BufferSharing &shared = sharing.buffers[buffer];
+    shared.resident = residentFraction(buffer, footprint(buffer, used), launchBytes);
+    // However many CTAs ask for a byte, DRAM supplies it once.
+    double firstReads = std::min(1.0, sizes[buffer] / std::max(1.0, used.read));
+    double firstWrites = std::min(1.0, sizes[buffer] / std::max(1.0, used.written));
+    shared.readMisses = std::min(firstReads, used.distinct) * (1 - shared.resident);
+    // Unless waves far apart come back to a buffer that L2 cannot keep. Each half of L2 holds a
+    // copy of what many SMs read. Reuse of less than threefold is taken to be between neighbours.
+    double returns = std::clamp(used.distinct / firstReads - 3, 0.0, 1.0);
+    shared.readMisses =
+        std::lerp(shared.readMisses, used.distinct, returns * lostAfter(2 * sizes[buffer]));
+    shared.writeMisses = firstWrites * (lastUses[buffer].written ? 1 - shared.resident : 1);
+    shared.readTogether = 1 - used.distinct;
+  }
+  // Dirty lines leave, or gather, evenly over the launch.
+  DramBytes bytes = dramBytes(sharing, traffic);
+  double evicted = dirty - dirtyAfter(sharing, traffic);
+  sharing.evictedPerRead = std::max(0.0, evicted) / std::max(1.0, bytes.read);
+  sharing.keptPerWrite = std::max(0.0, -evicted) / std::max(1.0, bytes.written);
+  return sharing;
+}
+
+void Reuse::record(const std::vector<BufferTraffic> &traffic) {
+  dirty = dirtyAfter(predict(traffic), traffic);
+  double launchBytes = 0;
+  for (size_t buffer = 0; buffer < traffic.size(); ++buffer)
+    launchBytes += footprint(buffer, traffic[buffer]);
+  for (size_t buffer = 0; buffer < traffic.size(); ++buffer)
+    if (double bytes = footprint(buffer, traffic[buffer]); bytes > 0)
+      lastUses[buffer] = {bytes, traffic[buffer].written > 0, touched + launchBytes / 2};
+  touched += launchBytes;
+}
+
+bool Reuse::agree(const Sharing &a, const Sharing &b, const std::vector<BufferTraffic> &traffic) {
+  auto total = [&](const Sharing &sharing) {
+    DramBytes bytes = dramBytes(sharing, traffic);
+    return bytes.read * (1 + sharing.evictedPerRead) + bytes.written * (1 - sharing.keptPerWrite);
+  };
+  double asked = 0;
+  for (const BufferTraffic &used : traffic)
+    asked += used.read + used.written;
+  constexpr double kTolerance = 0.01;
+  return std::abs(total(a) - total(b)) <= kTolerance * (total(a) + asked / 4);
+}
+
+} // namespace kix::sim::timing
