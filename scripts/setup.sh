@@ -1,0 +1,96 @@
+#!/usr/bin/env bash
+# Installs what kix needs and this machine lacks, and says what it does.
+#   setup.sh          Debian packages, and CUDA's tools and headers where there is no toolkit
+#   setup.sh python   also a virtual environment with PyTorch, for the importer and its tests
+set -euo pipefail
+cd "$(dirname "$0")/.."
+
+debian_packages=(
+  ca-certificates ccache cmake ninja-build
+  clang-22 clang-format-22 clang-tidy-22 lld-22 llvm-22-dev llvm-22-tools libmlir-22-dev mlir-22-tools
+  libcli11-dev libgmock-dev libgtest-dev libssl-dev libyaml-cpp-dev libzstd-dev nlohmann-json3-dev
+  python3 python3-venv
+)
+cuda_prefix=$PWD/.toolchain/cuda
+
+say() { echo "setup: $*" >&2; }
+fail() { say "error: $*"; exit 2; }
+have() { command -v "$1" >/dev/null; }
+
+install_debian_packages() {
+  if ! have dpkg-query; then
+    say "this is not Debian; install the equivalents of: ${debian_packages[*]}"
+    return
+  fi
+  local missing=() package as_root=()
+  for package in "${debian_packages[@]}"; do
+    [[ $(dpkg-query -W -f='${db:Status-Status}' "$package" 2>/dev/null) == installed ]] ||
+      missing+=("$package")
+  done
+  ((${#missing[@]})) || return 0
+  if ((EUID != 0)); then
+    have sudo || fail "as root, run: apt-get install ${missing[*]}"
+    as_root=(sudo)
+  fi
+  say "installing Debian packages (LLVM takes 1.7 GB): ${missing[*]}"
+  "${as_root[@]}" apt-get update -qq
+  "${as_root[@]}" env DEBIAN_FRONTEND=noninteractive \
+    apt-get install -y -qq --no-install-recommends "${missing[@]}"
+}
+
+# The same places as in cmake/KixDependencies.cmake.
+has_cuda_file() {
+  local root
+  for root in "${CUDA_HOME:-/usr/local/cuda}" /usr/local/cuda "$cuda_prefix" /usr; do
+    [[ -e $root/$1 || -e $root/targets/x86_64-linux/$1 ]] && return
+  done
+  [[ -e /usr/include/x86_64-linux-gnu/${1#include/} ]]
+}
+
+has_cuda() {
+  local file
+  for file in bin/ptxas nvvm/libdevice/libdevice.10.bc include/{cuda,cublasLt,cudnn}.h; do
+    has_cuda_file "$file" || return
+  done
+}
+
+install_cuda_from_conda_forge() {
+  say "installing CUDA 13.0, cuBLAS and cuDNN from conda-forge into $cuda_prefix"
+  "$1" create -q -y -p "$cuda_prefix" --override-channels -c conda-forge cuda-version=13.0 \
+    cuda-nvcc-tools cuda-nvvm-tools cuda-crt-dev_linux-64 cuda-cudart-dev libcublas-dev libcudnn-dev
+}
+
+install_cuda_from_wheels() {
+  say "no conda client: installing NVIDIA's CUDA 13.0, cuBLAS and cuDNN wheels into $cuda_prefix"
+  local wheels=$cuda_prefix-wheels
+  python3 -m venv "$wheels"
+  "$wheels/bin/pip" install -q --no-deps --target "$wheels/files" 'nvidia-cuda-nvcc==13.0.*' \
+    'nvidia-nvvm==13.0.*' 'nvidia-cuda-crt==13.0.*' 'nvidia-cuda-runtime==13.0.*' \
+    'nvidia-cuda-cccl==13.0.*' 'nvidia-cublas==13.1.*' 'nvidia-cudnn-cu13==9.*'
+  mkdir -p "$cuda_prefix"
+  cp -rlf "$wheels"/files/nvidia/{cu13,cudnn}/. "$cuda_prefix"
+  rm -rf "$wheels"
+}
+
+install_cuda() {
+  has_cuda && return
+  local client
+  if client=$(command -v micromamba || command -v mamba || command -v conda); then
+    install_cuda_from_conda_forge "$client"
+  else
+    install_cuda_from_wheels
+  fi
+  has_cuda || fail "CUDA is still incomplete; install the CUDA 13 toolkit and cuDNN, and set CUDA_HOME"
+}
+
+install_python() {
+  [[ -n ${KIX_PYTHON:-} || .venv/installed -nt python/pyproject.toml ]] && return
+  say "installing PyTorch (5 GB) and the Python tools into .venv"
+  python3 -m venv .venv
+  .venv/bin/pip install -q -e 'python[dev]'
+  touch .venv/installed
+}
+
+install_debian_packages
+install_cuda
+if [[ ${1:-} == python ]]; then install_python; fi
