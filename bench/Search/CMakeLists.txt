@@ -1,0 +1,1 @@
+kix_tool(kix-bench-search USES KixTune)

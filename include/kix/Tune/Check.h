@@ -1,0 +1,70 @@
+// Checks a schedule. A GPU runs it at full size. The simulator runs it at two smaller sizes with
+// the same knobs: one for its structure and one for its arithmetic.
+#pragma once
+
+#include "kix/Tune/Backend.h"
+#include "kix/Tune/Journal.h"
+
+namespace kix::tune {
+
+struct PlannedCheck {
+  /// "full size", "structure", "arithmetic", "coverage" or "short sequence".
+  std::string purpose;
+  CheckRequest request;
+  /// What this size cannot show.
+  std::string caveat;
+};
+
+/// The checks that stand in for a run at full size, or go with one. Throws as Compiler::compile.
+class CheckPlanner {
+public:
+  CheckPlanner(Compiler &compiler, CompileOptions options, const Compiled &full);
+
+  /// The simulator takes it as it is.
+  bool isSmall() const;
+  PlannedCheck fullSize() const;
+  /// Fewer SMs, and ragged extents in the same alignment class.
+  PlannedCheck structure() const;
+  /// Contractions and sequences in full.
+  PlannedCheck arithmetic() const;
+  /// Fewer SMs, and extents that divide as the full ones do.
+  PlannedCheck coverage() const;
+  /// A recurrence forgets its early steps, so a long one hides a wrong start.
+  std::optional<PlannedCheck> shortSequence() const;
+
+private:
+  struct Axis {
+    std::string name;
+    bool accumulates = false;
+    bool sizesParameters = false;
+    bool innermost = false;
+  };
+  using Step = int64_t (*)(int64_t value, bool innermost);
+
+  void studyAxes();
+  bool isLegal(const CompileOptions &reduced) const;
+  void shrink(CompileOptions &reduced, Step step, bool accumulating, double seconds) const;
+  CompileOptions withFewerSms() const;
+  PlannedCheck onFewerSms(const char *purpose, Step step) const;
+  PlannedCheck plan(const char *purpose, const CompileOptions &reduced) const;
+
+  Compiler &compiler;
+  CompileOptions options;
+  const Compiled &full;
+  Graph graph;
+  std::vector<Axis> axes;
+};
+
+/// Runs every check that the runner's device needs. The trial's details are the report: `checks`
+/// (each with `purpose`, `axes`, `sms`, `status` and `result`), `caveats` and `unexecuted_forms`.
+Trial checkSchedule(Compiler &compiler, const CompileOptions &options, const Compiled &full,
+                    Runner &runner);
+
+/// Adds one check's outcome to such a report.
+void addToReport(Json &report, const Json &description, const TrialResult &result);
+/// A check's `purpose`, `axes`, `sms` and `caveat`.
+Json describe(const PlannedCheck &check);
+/// A line for each check and each caveat.
+std::vector<std::string> summarize(const Json &report);
+
+} // namespace kix::tune

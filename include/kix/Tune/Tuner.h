@@ -1,0 +1,65 @@
+// Finds a problem's fastest schedule, and checks it.
+#pragma once
+
+#include "kix/Tune/Backend.h"
+#include "kix/Tune/Journal.h"
+
+#include <atomic>
+
+namespace kix::tune {
+
+struct Progress {
+  std::string stage;
+  int trials = 0;
+  /// The whole program's, as the trials so far predict it.
+  std::optional<double> bestMicroseconds;
+};
+
+struct TuneOptions {
+  CompileOptions compile;
+  /// The search ends after two thirds of it; the rest is for confirming and checking the winner.
+  double budgetSeconds = 60;
+  int trialsPerKernel = 30;
+  /// For one compile, estimate or measurement.
+  double trialSeconds = 120;
+  /// Tried after the default, such as the winner of an earlier run.
+  std::optional<Schedule> hint;
+  /// Once set, the search ends as if its time had run out.
+  const std::atomic<bool> *stop = nullptr;
+  /// Called from any thread, one call at a time.
+  std::function<void(const Progress &)> onProgress;
+};
+
+/// A whole program and what became of it.
+struct Contender {
+  Schedule schedule;
+  std::string ptx;
+  Trial verdict; ///< Its check, or why it got none.
+  std::optional<Timing> timing;
+};
+
+struct TuneResult {
+  /// Checked and timed, the winner first. Empty if no schedule passed.
+  std::vector<Contender> finalists;
+  /// Whole programs that were wrong, or failed at the end. The default is here if it failed at all.
+  std::vector<Contender> failures;
+  /// On a GPU, timed in turns with the finalists.
+  std::map<std::string, TrialResult> baselines;
+  Trial defaultTrial;
+  int trials = 0;
+  int resumed = 0;
+  /// For each trial: `part`, `status`, `reason`, `us`, `best_us` and `seconds`.
+  Json history = Json::array();
+};
+
+/// Throws InputError if the problem cannot be compiled under any schedule, or the journal cannot be
+/// written.
+TuneResult tune(Compiler &compiler, Devices &devices, const Journal &journal,
+                const TuneOptions &options);
+
+/// Searches by estimate, and gives up to `count` unchecked programs: the best first, and the
+/// default among them.
+std::vector<Compiled> shortlist(Compiler &compiler, Devices &devices, const Journal &journal,
+                                const TuneOptions &options, int count);
+
+} // namespace kix::tune

@@ -1,0 +1,185 @@
+// Chooses the sizes of a reduced check from the problem's shapes alone.
+#include "kix/Ref/Baseline.h"
+#include "kix/Tune/Check.h"
+
+namespace kix::tune {
+namespace {
+
+// Sizes are chosen by a rough cost, not by the clock, so that every machine checks the same ones.
+constexpr double kSmallSeconds = 1.5;
+constexpr double kStructureSeconds = 1.0;
+constexpr double kArithmeticSeconds = 0.4;
+/// Past this, even a contraction or a sequence is shortened.
+constexpr double kLongestSeconds = 12;
+constexpr double kCompileSeconds = 600;
+constexpr int64_t kShortSequence = 3;
+
+/// Of one run on the simulator.
+double roughSeconds(const Graph &graph) {
+  double elements = 0;
+  for (const GraphTensor &tensor : graph.tensors)
+    elements += std::accumulate(tensor.shape.begin(), tensor.shape.end(), 1.0, std::multiplies<>());
+  return ref::workAsWritten(graph).flops / 2e9 + elements / 1e7;
+}
+
+int64_t halve(int64_t value, bool innermost) {
+  // An innermost extent stays a multiple of 16 bytes if it was one.
+  return innermost && value % 4 == 0 ? (value + 7) / 8 * 4 : (value + 1) / 2;
+}
+
+/// About half: an odd multiple of up to 16, which fills no tile, plus the same remainder, which
+/// keeps the alignment. 256 gives 144, 80, 48, 24, 12, 6 and 3.
+int64_t halveRagged(int64_t value, bool innermost) {
+  int64_t unit = std::min<int64_t>(16, std::bit_floor(static_cast<uint64_t>(value / 4)));
+  if (unit < (innermost ? 8 : 1))
+    return value;
+  return (value / 2 / unit | 1) * unit + value % unit;
+}
+
+} // namespace
+
+CheckPlanner::CheckPlanner(Compiler &compiler, CompileOptions compileOptions, const Compiled &full)
+    : compiler(compiler), options(std::move(compileOptions)), full(full),
+      graph(compiler.graph(options.axes)) {
+  options.axes = graph.axes;
+  studyAxes();
+}
+
+/// Sees which extents follow each axis.
+void CheckPlanner::studyAxes() {
+  std::map<std::string, AxisUse> uses = compiler.axisUses();
+  for (const auto &[name, value] : graph.axes) {
+    Axis axis{name, uses[name].accumulates};
+    for (int64_t other : {value * 2, value / 2, value + 1}) {
+      Axes changed = graph.axes;
+      changed[name] = other;
+      Graph probe;
+      try {
+        probe = compiler.graph(changed);
+      } catch (const InputError &) {
+        continue;
+      }
+      axis.sizesParameters = probe.ports.size() != graph.ports.size();
+      for (size_t i = 0; i < graph.ports.size() && probe.ports.size() == graph.ports.size(); ++i) {
+        const std::vector<int64_t> &before = graph.tensors[graph.ports[i].tensor].shape;
+        const std::vector<int64_t> &after = probe.tensors[probe.ports[i].tensor].shape;
+        if (before == after || before.empty() || after.empty())
+          continue;
+        axis.sizesParameters |= graph.ports[i].role == Role::Parameter;
+        axis.innermost |= before.back() != after.back();
+      }
+      break;
+    }
+    axes.push_back(axis);
+  }
+}
+
+bool CheckPlanner::isLegal(const CompileOptions &reduced) const {
+  try {
+    return compiler.complete(reduced, full.schedule) == full.schedule;
+  } catch (const InputError &) {
+    return false;
+  }
+}
+
+/// Batches go first, then lengths, then channels, whose extents shape the tiles most. Among equals
+/// the largest goes first.
+void CheckPlanner::shrink(CompileOptions &reduced, Step step, bool accumulating,
+                          double seconds) const {
+  std::vector<Axis> open = axes;
+  std::erase_if(open, [&](const Axis &axis) { return axis.accumulates != accumulating; });
+  double cost = roughSeconds(compiler.graph(reduced.axes));
+  while (cost > seconds && !open.empty()) {
+    auto axis = std::ranges::min_element(open, {}, [&](const Axis &candidate) {
+      return std::tuple(candidate.sizesParameters, candidate.innermost,
+                        -reduced.axes[candidate.name]);
+    });
+    // A value may be refused, as when it no longer divides by another axis, where the next is not.
+    CompileOptions smaller = reduced;
+    int64_t &value = smaller.axes[axis->name];
+    bool shrunk = false;
+    for (int attempt = 0; attempt < 3 && !shrunk && step(value, axis->innermost) < value;
+         ++attempt) {
+      value = step(value, axis->innermost);
+      shrunk = isLegal(smaller) && roughSeconds(compiler.graph(smaller.axes)) < cost;
+    }
+    if (shrunk) {
+      reduced = smaller;
+      cost = roughSeconds(compiler.graph(reduced.axes));
+    } else {
+      open.erase(axis);
+    }
+  }
+}
+
+CompileOptions CheckPlanner::withFewerSms() const {
+  int cluster = 1;
+  for (const Launch &launch : full.program.launches)
+    cluster = std::max(cluster, static_cast<int>(product(launch.cluster)));
+  CompileOptions reduced = options;
+  for (int groups = cluster == 1 ? 3 : 2; groups * cluster < options.gpu.sms; groups *= 2) {
+    reduced.gpu.sms = groups * cluster;
+    reduced.gpu.clusterGroups.assign(groups, cluster);
+    if (isLegal(reduced))
+      return reduced;
+  }
+  return options;
+}
+
+PlannedCheck CheckPlanner::plan(const char *purpose, const CompileOptions &reduced) const {
+  Program program =
+      reduced.axes == options.axes && reduced.gpu.sms == options.gpu.sms
+          ? full.program
+          : compiler.compile(reduced, full.schedule, std::nullopt, kCompileSeconds).program;
+  return {purpose,
+          {{compiler.graph(reduced.axes), options.precision}, std::move(program), reduced.gpu}};
+}
+
+bool CheckPlanner::isSmall() const { return roughSeconds(graph) <= kSmallSeconds; }
+
+PlannedCheck CheckPlanner::fullSize() const { return plan("full size", options); }
+
+PlannedCheck CheckPlanner::onFewerSms(const char *purpose, Step step) const {
+  CompileOptions reduced = withFewerSms();
+  shrink(reduced, step, false, kStructureSeconds);
+  shrink(reduced, step, true, kStructureSeconds);
+  return plan(purpose, reduced);
+}
+
+PlannedCheck CheckPlanner::structure() const { return onFewerSms("structure", halveRagged); }
+
+PlannedCheck CheckPlanner::coverage() const { return onFewerSms("coverage", halve); }
+
+PlannedCheck CheckPlanner::arithmetic() const {
+  CompileOptions reduced = options;
+  shrink(reduced, halve, false, kArithmeticSeconds);
+  Axes inFull = reduced.axes;
+  shrink(reduced, halve, true, kLongestSeconds);
+
+  PlannedCheck check = plan("arithmetic", reduced);
+  // A seed is two draws: the problem's own distribution, and a signed one.
+  check.request.options["seeds"] =
+      roughSeconds(check.request.workload.graph) <= kSmallSeconds ? 2 : 1;
+  if (reduced.axes != inFull)
+    check.caveat = "a contraction or a sequence was too long to simulate in full, so rounding "
+                   "error at full size may be larger";
+  return check;
+}
+
+std::optional<PlannedCheck> CheckPlanner::shortSequence() const {
+  if (std::ranges::count(graph.ops, std::string("rnn"), &GraphOp::kind) == 0)
+    return std::nullopt;
+  CompileOptions reduced = options;
+  for (const Axis &axis : axes) {
+    CompileOptions shorter = reduced;
+    shorter.axes[axis.name] = std::min(shorter.axes[axis.name], kShortSequence);
+    if (axis.accumulates && !axis.sizesParameters && isLegal(shorter))
+      reduced = shorter;
+  }
+  if (reduced.axes == options.axes)
+    return std::nullopt;
+  shrink(reduced, halveRagged, false, kSmallSeconds);
+  return plan("short sequence", reduced);
+}
+
+} // namespace kix::tune

@@ -1,0 +1,31 @@
+#pragma once
+
+#include "kix/Tune/Commands.h"
+
+namespace kix::tune {
+
+/// The status of a command that Ctrl-C ended early, as a shell would give it.
+constexpr int kInterrupted = 130;
+
+struct OpenProblem {
+  std::unique_ptr<Compiler> compiler;
+  CompileOptions options;
+  Graph graph;
+};
+
+/// Reads every file and finds ptxas before any work starts. The target is left at its default.
+std::vector<OpenProblem> openProblems(const ProblemArguments &arguments);
+
+/// The recorded winner, unless the compiler no longer takes it.
+std::optional<Schedule> recordedWinner(const records::Store &store, const OpenProblem &problem);
+
+/// From now on, the first Ctrl-C sets the flag and the second ends the program.
+const std::atomic<bool> &catchInterrupts();
+
+void printJson(const Json &document);
+
+/// The runs in the results of a pack. Their artefacts go to the store.
+std::vector<records::Run> runsOfPack(const records::Store &store, const Json &document,
+                                     const std::string &origin);
+
+} // namespace kix::tune

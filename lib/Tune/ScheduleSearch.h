@@ -1,0 +1,70 @@
+// The search of one problem: the default, then graph choices, then each region on its own.
+#pragma once
+
+#include "Explorer.h"
+
+namespace kix::tune {
+
+/// The search of one region's knobs, from those in `base`. Its weight is 0.
+Track regionTrack(Compiler &compiler, const CompileOptions &options, Schedule base,
+                  const RegionSpace &region);
+
+class ScheduleSearch {
+public:
+  /// A whole program that was estimated or, with a GPU, measured.
+  struct Whole {
+    Schedule schedule;
+    Trial trial;
+  };
+
+  ScheduleSearch(Compiler &compiler, Devices &devices, Trials &trials, const TuneOptions &options,
+                 TuneResult &result);
+
+  /// The default is tried even if the deadline has passed.
+  void run(double deadline);
+
+  /// Each region's best knobs together, then that with one region changed, by the least loss and
+  /// up to `mostLoss` of the whole time.
+  std::vector<Schedule> combinations(size_t count, double mostLoss) const;
+  Trial tryWhole(const Schedule &schedule, double deadline);
+  /// Those that passed, the fastest first.
+  std::vector<Whole> fastestWholes() const;
+
+  /// The schedule with each of its tuned regions alone changed from where their search began.
+  std::vector<Schedule> singleChanges(const Schedule &schedule) const;
+  /// Keeps the knobs that such a schedule changes out of later combinations.
+  void ban(const Schedule &singleChange);
+  bool usesBannedKnobs(const Schedule &schedule) const;
+
+  const Schedule &defaults() const { return defaultSchedule; }
+  void announce(const std::string &stage);
+
+private:
+  void searchGraph(double deadline);
+  void searchRegions(double deadline);
+  std::optional<Schedule> legal(const Schedule &partial) const;
+  Schedule with(Schedule schedule, size_t track, const Knobs &knobs) const;
+  const Knobs &knobsOf(const Schedule &schedule, size_t track) const;
+  std::optional<double> predictedBest() const;
+  void log(const std::string &part, Method method, const Candidate &candidate, const Trial &trial);
+  TrialListener listener();
+
+  Compiler &compiler;
+  Devices &devices;
+  Trials &trials;
+  const TuneOptions &options;
+  TuneResult &result;
+
+  Schedule defaultSchedule;
+  std::vector<Whole> wholes;
+  /// Where the regions' search began.
+  Schedule base;
+  std::vector<Track> tracks;
+  /// For each track, the keys of its regions.
+  std::vector<std::vector<std::string>> trackRegions;
+  std::set<std::pair<size_t, Knobs>> banned;
+  std::set<std::string> logged;
+  std::string stage;
+};
+
+} // namespace kix::tune

@@ -1,0 +1,142 @@
+#include "Trials.h"
+
+#include "kix/Records/Workload.h"
+#include "kix/Tune/Check.h"
+
+namespace kix::tune {
+namespace {
+
+/// Enough to order candidates. The finalists get the full protocol.
+constexpr TimingProtocol kQuickProtocol{.warmups = 2, .trials = 15};
+
+Json identityOf(const Candidate &candidate) {
+  if (!candidate.region)
+    return toJson(candidate.schedule);
+  auto knobs = candidate.schedule.regions.find(candidate.region->key);
+  return knobs == candidate.schedule.regions.end() ? Json::object() : Json(knobs->second);
+}
+
+} // namespace
+
+Trials::Trials(Compiler &compiler, const Devices &devices, const Journal &journal,
+               const TuneOptions &options)
+    : compiler(compiler), journal(journal), options(options),
+      task{compiler.graph(options.compile.axes), options.compile.precision},
+      commonScope{{"precision", nameOf(options.compile.precision)},
+                  {"target", options.compile.gpu.name},
+                  {"compiler", compiler.build()},
+                  {"ptxas", compiler.ptxasVersion()}},
+      workloadDigest(records::workloadOf(task.graph).workload.digest()) {
+  const DeviceFacts &facts = devices.first().facts();
+  deviceScope = facts.simulated ? Json("simulator")
+                                : Json{{"name", facts.name},
+                                       {"sms", facts.sms},
+                                       {"watts", facts.powerLimitWatts},
+                                       {"driver", facts.driverVersion},
+                                       {"cuda", facts.cudaVersion}};
+}
+
+double Trials::now() const {
+  return std::chrono::duration<double>(std::chrono::steady_clock::now() - began).count();
+}
+
+bool Trials::isOver(double deadline) const {
+  return deadline != kNoDeadline && (now() >= deadline || (options.stop && *options.stop));
+}
+
+Json Trials::scopeOf(Method method, const std::optional<RegionSpace> &region) const {
+  constexpr std::array names{"estimate", "measure", "check"};
+  Json scope = commonScope;
+  scope["method"] = names[static_cast<size_t>(method)];
+  scope["device"] = method == Method::Estimate ? Json("simulator") : deviceScope;
+  // A fingerprint lets problems with the same kernel share its trials.
+  scope["of"] = region ? Json(region->fingerprint) : workloadDigest;
+  return scope;
+}
+
+std::vector<Json> Trials::earlier(const std::optional<RegionSpace> &region) const {
+  return journal.candidates(scopeOf(Method::Estimate, region));
+}
+
+std::optional<Trial> Trials::recall(Method method, const Candidate &candidate) const {
+  std::optional<Trial> trial =
+      journal.find(scopeOf(method, candidate.region), identityOf(candidate));
+  if (trial && trial->status == "timeout" && trial->timeLimit < options.trialSeconds)
+    return std::nullopt;
+  return trial;
+}
+
+std::shared_ptr<const Compiled> Trials::compile(const Candidate &candidate, double seconds) {
+  std::optional<std::string> region;
+  if (candidate.region)
+    region = candidate.region->key;
+  std::string key = concat(region.value_or(""), toJson(candidate.schedule).dump());
+  {
+    std::lock_guard lock(mutex);
+    if (auto found = programs.find(key); found != programs.end())
+      return found->second;
+  }
+  auto compiled = std::make_shared<const Compiled>(
+      compiler.compile(options.compile, candidate.schedule, region, seconds));
+  std::lock_guard lock(mutex);
+  return programs[key] = compiled;
+}
+
+Trial Trials::execute(Method method, const Candidate &candidate, Runner &runner, double seconds) {
+  double end = now() + seconds;
+  std::shared_ptr<const Compiled> compiled = compile(candidate, seconds);
+  if (method == Method::Check)
+    return checkSchedule(compiler, options.compile, *compiled, runner);
+
+  TimeRequest request{.programs = {compiled->program}, .protocol = kQuickProtocol};
+  if (method == Method::Measure)
+    request.workload = task;
+  auto time = [&] { return runner.time(request, std::max(end - now(), 0.01)).programs.at(0); };
+  TrialResult result = time();
+  // A worker may have died of something else, such as Ctrl-C. A kernel's own crash repeats.
+  if (result.status == TrialStatus::Crashed)
+    result = time();
+
+  Trial trial = trialOf(result);
+  if (result.timing && result.timing->launchMicroseconds.size() == compiled->launchRegions.size())
+    for (size_t i = 0; i < compiled->launchRegions.size(); ++i) {
+      const std::string &region = compiled->launchRegions[i];
+      trial.details[region] =
+          trial.details.value(region, 0.0) + result.timing->launchMicroseconds[i];
+    }
+  return trial;
+}
+
+Trial Trials::run(Method method, const Candidate &candidate, Runner &runner, double deadline) {
+  if (std::optional<Trial> known = recall(method, candidate))
+    return *known;
+  if (isOver(deadline))
+    return {kUndecided, "the time ran out"};
+
+  double seconds = std::min(options.trialSeconds, deadline - now());
+  bool wasStopped = options.stop && *options.stop;
+  Trial trial;
+  try {
+    trial = execute(method, candidate, runner, seconds);
+  } catch (const CompileTimeout &error) {
+    trial = {"timeout", error.what()};
+  } catch (const AssemblyError &error) {
+    trial = {"compile_error", error.what()};
+  } catch (const IllegalSchedule &error) {
+    trial = {"compile_error", error.what()};
+  } catch (const Error &error) {
+    // The fault lies outside the candidate: a full disk, say, or a missing tool.
+    trial = {kUndecided, error.what()};
+  }
+  trial.timeLimit = std::max(trial.timeLimit, seconds);
+
+  bool cutShort = trial.status == "timeout" && seconds < options.trialSeconds;
+  // Ctrl-C reaches ptxas and the workers too.
+  bool disturbed = !trial.passed() && !wasStopped && options.stop && *options.stop;
+  if (cutShort || disturbed)
+    return {kUndecided, cutShort ? "the time ran out" : "it was interrupted"};
+  journal.add(scopeOf(method, candidate.region), identityOf(candidate), trial);
+  return trial;
+}
+
+} // namespace kix::tune

@@ -1,0 +1,58 @@
+// Runs one trial, or takes it from the journal.
+#pragma once
+
+#include "kix/Tune/Tuner.h"
+
+#include <mutex>
+
+namespace kix::tune {
+
+/// A whole program, or one region's launches alone.
+struct Candidate {
+  Schedule schedule;
+  std::optional<RegionSpace> region;
+};
+
+enum class Method : uint8_t { Estimate, Measure, Check };
+
+/// For a trial that must run to its end, whatever the budget.
+constexpr double kNoDeadline = HUGE_VAL;
+
+/// Any number of threads may use it, each with a runner of its own.
+class Trials {
+public:
+  Trials(Compiler &compiler, const Devices &devices, const Journal &journal,
+         const TuneOptions &options);
+
+  /// Seconds since the tuner began. Deadlines count from then too.
+  double now() const;
+  bool isOver(double deadline) const;
+
+  /// A trial that `deadline` cuts short is undecided.
+  Trial run(Method method, const Candidate &candidate, Runner &runner, double deadline);
+  std::optional<Trial> recall(Method method, const Candidate &candidate) const;
+  /// What the journal has estimated of this region, as knobs; or of the whole, as schedules.
+  std::vector<Json> earlier(const std::optional<RegionSpace> &region) const;
+
+  /// Throws as Compiler::compile.
+  std::shared_ptr<const Compiled> compile(const Candidate &candidate, double seconds);
+  const Workload &workload() const { return task; }
+
+private:
+  Json scopeOf(Method method, const std::optional<RegionSpace> &region) const;
+  Trial execute(Method method, const Candidate &candidate, Runner &runner, double seconds);
+
+  Compiler &compiler;
+  const Journal &journal;
+  const TuneOptions &options;
+  Workload task;
+  Json commonScope;
+  Json workloadDigest;
+  Json deviceScope;
+  std::chrono::steady_clock::time_point began = std::chrono::steady_clock::now();
+
+  std::mutex mutex;
+  std::map<std::string, std::shared_ptr<const Compiled>> programs;
+};
+
+} // namespace kix::tune

@@ -1,0 +1,16 @@
+#!/bin/bash
+# Tunes problems/ afresh on the simulator and replaces the winners shipped in manifests/.
+# Further arguments go to `kix-tune run`, such as --budget 5m. It takes build/bin/kix-tune as it is.
+set -euo pipefail
+cd "$(dirname "$0")/.."
+
+# Kept between calls, so that a second one goes on from the first one's trials.
+store=build/shipped-winners
+rm -rf "$store/runs" "$store/artifacts"
+build/bin/kix-tune run problems/*.mlir --device sim --store "$store" "$@"
+
+rm -rf manifests/runs manifests/artifacts
+mkdir manifests/runs manifests/artifacts
+cp -r "$store"/runs/. manifests/runs
+# The PTX is left out: the schedule gives it again.
+cp "$store"/artifacts/*.schedule.json manifests/artifacts

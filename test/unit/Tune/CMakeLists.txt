@@ -1,0 +1,1 @@
+kix_unit_test(TuneTest USES KixTune)

@@ -1,0 +1,1 @@
+kix_tool(kix-tune USES KixTune CLI11::CLI11)
