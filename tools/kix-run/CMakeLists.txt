@@ -1,0 +1,1 @@
+kix_tool(kix-run USES KixWorker CLI11::CLI11)
