@@ -5,6 +5,23 @@
 using namespace mlir;
 
 namespace kix {
+namespace {
+
+/// What the tile dialect allows in a tile. Most of them are shared, or soon used up.
+constexpr int64_t kMaxStencilRegisters = 1024;
+
+/// `tile` with a first dimension of `count` more, along which each thread's registers repeat.
+RankedTensorType stackedType(RankedTensorType tile, int64_t count) {
+  tile::Layout layout = tile::layoutOf(tile);
+  ++layout.rank;
+  for (tile::Basis &basis : llvm::concat<tile::Basis>(layout.registers, layout.lanes, layout.warps))
+    basis.dim += basis.step == 0 ? 0 : 1;
+  SmallVector<int64_t> shape{count};
+  llvm::append_range(shape, tile.getShape());
+  return tile::tileType(shape, tile.getElementType(), layout);
+}
+
+} // namespace
 
 ElementEmitter::ElementEmitter(TileProgram &program, Placement placement)
     : program(program), placement(std::move(placement)),
@@ -56,10 +73,41 @@ Value ElementEmitter::emit(Operation *scalarOp) {
 Value ElementEmitter::emitRead(ReadOp read) {
   if (bound.contains(read.getSource()) || isInternal(read))
     return tileOf(read.getSource());
+  int64_t registers = tile::layoutOf(placement.tile).registerCount(placement.tile.getShape());
+  if (std::optional<Stencil> stencil = Stencil::around(read);
+      stencil && placement.mask.empty() && llvm::is_contained(stencil->reads, read) &&
+      std::ssize(stencil->reads) * registers <= kMaxStencilRegisters) {
+    emitStencil(*stencil);
+    return known.at(read);
+  }
   auto dataSymbols =
       llvm::map_to_vector(read.getSymbols(), [&](Value symbol) { return tileOf(symbol); });
   return load(program.bufferOf(read.getSource()),
               place(read.getMap().getResults(), dataSymbols.size()), dataSymbols);
+}
+
+void ElementEmitter::emitStencil(const Stencil &stencil) {
+  ImplicitLocOpBuilder &builder = program.builder();
+  ReadOp first = stencil.reads[0];
+  RankedTensorType type = typeOf(first.getType());
+  RankedTensorType stacked = stackedType(type, std::ssize(stencil.reads));
+  SmallVector<AffineExpr> indices = place(first.getMap().getResults());
+  for (auto [index, tap, step] :
+       llvm::zip(indices, delinearize(builder.getAffineDimExpr(0), stencil.taps), stencil.steps))
+    index = index.shiftDims(type.getRank(), 1) + tap * step;
+  AffineMap map = simplify(
+      AffineMap::get(stacked.getRank(), placement.symbols.size(), indices, builder.getContext()),
+      tile::rangesOf(stacked.getShape(), placement.symbols));
+  Value all = emitted.unique(tile::LoadOp::create(builder, stacked,
+                                                  program.bufferOf(first.getSource()).getSymName(),
+                                                  map, placement.symbols, nullptr));
+  SmallVector<int64_t> offsets(stacked.getRank(), 0);
+  for (ReadOp read : stencil.reads) {
+    Value tap =
+        emitted.unique(tile::ExtractOp::create(builder, stackedType(type, 1), all, offsets));
+    known[read] = emitted.unique(tile::RelabelOp::create(builder, type, tap));
+    ++offsets[0];
+  }
 }
 
 Value ElementEmitter::load(tile::BufferOp buffer, ArrayRef<AffineExpr> indices,

@@ -64,7 +64,8 @@ void refuseIgnoredOptions(const Arguments &arguments) {
       continue;
     bool isOwn = llvm::is_contained(option->Categories, &arguments.category);
     if (isOwn != emits)
-      throw InputError("--", name.str(), emits ? " cannot go with --emit" : " needs --emit");
+      throw InputError(option->ArgStr.empty() ? "a pass" : "--" + name.str(),
+                       emits ? " cannot go with --emit" : " needs --emit");
   }
 }
 

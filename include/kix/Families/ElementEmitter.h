@@ -3,6 +3,7 @@
 
 #include "kix/Dialect/OpTable.h"
 #include "kix/Families/Family.h"
+#include "kix/Families/Stencil.h"
 
 namespace kix {
 
@@ -60,6 +61,8 @@ public:
 private:
   mlir::Value emit(mlir::Operation *scalarOp);
   mlir::Value emitRead(ReadOp read);
+  /// Makes the tile of each of its reads known.
+  void emitStencil(const Stencil &stencil);
   mlir::Value inside(llvm::ArrayRef<mlir::AffineExpr> conditions);
   /// Expressions of a body's indices and its own symbols, as expressions of the placement's.
   llvm::SmallVector<mlir::AffineExpr> place(llvm::ArrayRef<mlir::AffineExpr> exprs,

@@ -13,7 +13,12 @@ namespace {
 struct Group {
   SmallVector<KernelRegion::Output> outputs;
   int64_t vector = 1;
-  int64_t pointsPerJob = 1;
+  /// A job takes `run` points of the flattened `runShape`. Each stands for `stack` neighbours along
+  /// `stackedDim`, which one thread holds.
+  SmallVector<int64_t> runShape;
+  int64_t run = 1;
+  std::optional<unsigned> stackedDim;
+  int64_t stack = 1;
 
   ArrayRef<int64_t> shape() const { return extentsOf(outputs[0].value); }
 };
@@ -28,6 +33,23 @@ SmallVector<Group> groupsOf(const KernelRegion &region) {
   return groups;
 }
 
+/// The innermost dimension but one along which windows overlap. A thread that takes neighbours
+/// along it loads each line of the input once.
+std::optional<unsigned> findSlidingDim(const KernelRegion &region) {
+  std::optional<unsigned> sliding;
+  if (region.kind() != RegionKind::Map)
+    return sliding;
+  DenseSet<Value> seen;
+  region.op().walk([&](ReadOp read) {
+    std::optional<Stencil> stencil =
+        seen.insert(read.getSource()).second ? Stencil::around(read) : std::nullopt;
+    for (unsigned dim = 0; stencil && dim + 1 < read.getMap().getNumDims(); ++dim)
+      if (stencil->slidesAlong(dim))
+        sliding = dim;
+  });
+  return sliding;
+}
+
 class LoopPlan : public KernelPlan {
 public:
   LoopPlan(const KernelRegion &region, ThreadKnobs knobs) : region(region), knobs(knobs) {}
@@ -37,7 +59,7 @@ public:
     int64_t jobs = 1;
     for (Group &group : groups) {
       chooseTile(group);
-      jobs = std::max(jobs, ceilDiv(productOf(group.shape()), group.pointsPerJob));
+      jobs = std::max(jobs, ceilDiv(productOf(group.runShape), group.run));
     }
     program.addKernel("", jobs, knobs.warps);
     Value job = tile::JobOp::create(program.builder());
@@ -62,25 +84,37 @@ private:
                                ceilDiv(productOf(group.shape()), threads)});
     auto order = llvm::to_vector(llvm::seq<unsigned>(group.shape().size()));
     group.vector = std::min(work.vectorWidth(order, knobs.vectorBytes), ceilToPowerOfTwo(points));
-    group.pointsPerJob = threads * group.vector * std::max<int64_t>(points / group.vector, 1);
+    int64_t repeats = std::max<int64_t>(points / group.vector, 1);
+    group.runShape = llvm::to_vector(group.shape());
+    group.stackedDim = findSlidingDim(region);
+    if (group.stackedDim) {
+      int64_t &extent = group.runShape[*group.stackedDim];
+      int64_t stacks = ceilDiv(extent, repeats);
+      group.stack = ceilDiv(std::exchange(extent, stacks), stacks);
+    }
+    group.run = threads * group.vector * (group.stackedDim ? 1 : repeats);
   }
 
   AffineExpr positionIn(const Group &group) const {
     MLIRContext *context = region.op().getContext();
-    return getAffineSymbolExpr(0, context) * group.pointsPerJob + getAffineDimExpr(0, context);
+    return getAffineSymbolExpr(0, context) * group.run + getAffineDimExpr(1, context);
   }
 
   AffineExpr isInside(const Group &group) const {
-    return productOf(group.shape()) - 1 - positionIn(group);
+    return productOf(group.runShape) - 1 - positionIn(group);
   }
 
   Placement placementOf(const Group &group, Value job) const {
     auto layout =
-        tile::Layout::blocked(group.pointsPerJob, 0, group.vector, static_cast<int>(knobs.warps));
+        tile::Layout::blocked({1, group.run}, {1, 0}, group.vector, static_cast<int>(knobs.warps));
     Placement placement{
-        tile::tileType(group.pointsPerJob, Float32Type::get(job.getContext()), layout),
-        delinearize(positionIn(group), group.shape()),
+        tile::tileType({group.stack, group.run}, Float32Type::get(job.getContext()), layout),
+        delinearize(positionIn(group), group.runShape),
         {job}};
+    if (group.stackedDim) {
+      AffineExpr &index = placement.indices[*group.stackedDim];
+      index = index * group.stack + getAffineDimExpr(0, job.getContext());
+    }
     // A state is replaced in place, so only the thread that stores an element may load it.
     if (region.kind() == RegionKind::Update)
       placement.mask = {isInside(group)};
@@ -100,7 +134,8 @@ std::unique_ptr<KernelPlan> plan(const KernelRegion &region, const FamilyOptions
   // 32 bytes a thread fill the memory pipeline. A small tensor is first spread over every SM.
   Value first = region.outputs()[0].value;
   ThreadKnobs fallback;
-  fallback.elements = 32 / Workload(region, extentsOf(first)).elementBytes();
+  fallback.elements =
+      findSlidingDim(region) ? 16 : 32 / Workload(region, extentsOf(first)).elementBytes();
   int64_t threads = fallback.warps * tile::kWarpSize * options.gpu.sms;
   fallback.elements =
       std::min(fallback.elements, ceilToPowerOfTwo(ceilDiv(elementsOf(first), 4 * threads)));

@@ -23,29 +23,43 @@ class PlainAccumulator : public Accumulator {
 public:
   PlainAccumulator(Operation *op, Combiner combiner)
       : op(op), combiner(combiner),
-        identity(identityOf(combiner, getElementTypeOrSelf(op->getResult(0)))) {}
+        identity(identityOf(combiner, getElementTypeOrSelf(op->getResult(0)))),
+        partIdentity(identity) {
+    // Chunks are added up in f64, at no cost beside the loads, so error does not grow with length.
+    if (combiner == Combiner::Sum && identity.getType().isF32() && !isa<PrefixOp>(op))
+      partIdentity = identityOf(combiner, Float64Type::get(op->getContext()));
+  }
 
   Tiles fold(RowKernel &kernel) const override {
-    auto pieceOf = [&](Chunk chunk) {
-      Value terms = termsOf(kernel.builder(), chunk.emitter);
-      return kernel.combinePieces(combiner,
-                                  chunk.emitter.valueUnless(terms, chunk.isInRow, identity));
-    };
     if (kernel.plan().tiling.trips == 1)
-      return {kernel.reduce(combiner, pieceOf(kernel.firstChunk()))};
+      return {kernel.reduce(combiner, pieceOf(kernel, kernel.firstChunk()))};
+    return {convertFloat(kernel.builder(), foldPart(kernel)[0], identity.getType())};
+  }
+
+  Tiles foldPart(RowKernel &kernel) const override {
+    ImplicitLocOpBuilder &builder = kernel.builder();
     Tiles total = kernel.forEachChunk(
-        0, {kernel.constantPiece(identity)}, [&](Chunk chunk, const Tiles &sofar) -> Tiles {
-          return {combine(kernel.builder(), combiner, sofar[0], pieceOf(chunk))};
+        0, {kernel.constantPiece(partIdentity)}, [&](Chunk chunk, const Tiles &sofar) -> Tiles {
+          Value piece = convertFloat(builder, pieceOf(kernel, chunk), partIdentity.getType());
+          return {combine(builder, combiner, sofar[0], piece)};
         });
     return {kernel.reduce(combiner, total[0])};
   }
 
   Tiles merge(RowKernel &kernel, const Tiles &parts, const RowPlan &) const override {
     Chunk chunk = kernel.firstChunk();
-    return {kernel.reduce(combiner, chunk.emitter.valueUnless(parts[0], chunk.isInRow, identity))};
+    Value total =
+        kernel.reduce(combiner, chunk.emitter.valueUnless(parts[0], chunk.isInRow, partIdentity));
+    return {convertFloat(kernel.builder(), total, identity.getType())};
   }
 
 private:
+  Value pieceOf(RowKernel &kernel, Chunk chunk) const {
+    Value terms = termsOf(kernel.builder(), chunk.emitter);
+    return kernel.combinePieces(combiner,
+                                chunk.emitter.valueUnless(terms, chunk.isInRow, identity));
+  }
+
   Value termsOf(ImplicitLocOpBuilder &builder, ElementEmitter &emitter) const {
     Value first = emitter.evaluate(op->getRegion(0))[0];
     if (!isa<ContractOp>(op))
@@ -58,6 +72,7 @@ private:
   Operation *op;
   Combiner combiner;
   TypedAttr identity;
+  TypedAttr partIdentity;
 };
 
 /// Argmax and argmin. Each register keeps its first extreme and where that was.

@@ -144,7 +144,7 @@ private:
   void placeMap(MapOp map) {
     std::optional<Membership> host = groups.findHost(map);
     bool isEpilogue = host && !host->isWide;
-    if (!(isEpilogue && isFreeIn(map, *host->group)) && shouldInline(map, isEpilogue))
+    if (!(isEpilogue && isFreeIn(map, *host->group)) && shouldInline(map, host.has_value()))
       inlineEverywhere(map);
     else if (isEpilogue)
       groups.join(map, std::move(*host));

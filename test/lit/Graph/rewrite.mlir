@@ -1,0 +1,104 @@
+// RUN: kix-opt %s --kix-rewrite --mlir-print-local-scope | FileCheck %s
+// RUN: kix-opt %s --kix-rewrite='choose=1.pool.fold:hoist=false,1.pool.fold:unroll=0' \
+// RUN:   | FileCheck %s --check-prefix=DECLINED
+// RUN: not kix-opt %s --kix-rewrite='choose=1.pool.fold:hoist=3' 2>&1 | FileCheck %s --check-prefix=BAD
+
+// BAD: graph choice '1.pool.fold:hoist' is 3, but must be one of [false,true]
+
+// CHECK-LABEL: @pool_moves_before_a_pointwise_convolution
+//       CHECK:   %[[POOLED:.+]] = kix.map {{.*}} : tensor<2x3x2x3xf32>
+// CHECK-COUNT-4:   kix.read
+//       CHECK:   kix.contract {{.*}} : tensor<2x5x2x3xf32>
+//  CHECK-NEXT:     kix.read %[[POOLED]]
+// DECLINED-LABEL: @pool_moves_before_a_pointwise_convolution
+//       DECLINED:   kix.contract {{.*}} : tensor<2x5x4x6xf32>
+//       DECLINED:   kix.fold sum over [2, 2]
+kix.problem @pool_moves_before_a_pointwise_convolution version 1 {
+  %x = kix.input f32[2, 3, 4, 6]
+  %w = kix.input f32[5, 3, 1, 1]
+  %bias = kix.input f32[5]
+  %mixed = kix.conv(%x, %w, %bias)
+  %y = kix.pool avg(%mixed, window = 2)
+  kix.output %y
+}
+
+// CHECK-LABEL: @not_past_an_activation
+//       CHECK:   kix.contract {{.*}} : tensor<2x5x4x6xf32>
+kix.problem @not_past_an_activation version 1 {
+  %x = kix.input f32[2, 3, 4, 6]
+  %w = kix.input f32[5, 3, 1, 1]
+  %mixed = kix.conv(%x, %w)
+  %active = kix.elementwise relu(%mixed)
+  %y = kix.pool avg(%active, window = 2)
+  kix.output %y
+}
+
+// CHECK-LABEL: @not_past_padding
+//       CHECK:   kix.contract {{.*}} : tensor<2x5x4x6xf32>
+kix.problem @not_past_padding version 1 {
+  %x = kix.input f32[2, 3, 4, 6]
+  %w = kix.input f32[5, 3, 1, 1]
+  %mixed = kix.conv(%x, %w)
+  %y = kix.pool avg(%mixed, window = 2, padding = 1)
+  kix.output %y
+}
+
+// CHECK-LABEL: @not_with_a_second_user
+//       CHECK:   kix.contract {{.*}} : tensor<2x5x4x6xf32>
+//   CHECK-NOT:   kix.contract
+//       CHECK:   kix.output
+kix.problem @not_with_a_second_user version 1 {
+  %x = kix.input f32[2, 3, 4, 6]
+  %w = kix.input f32[5, 3, 1, 1]
+  %mixed = kix.conv(%x, %w)
+  %y = kix.pool avg(%mixed, window = 2)
+  kix.output %y, %mixed
+}
+
+// CHECK-LABEL: @not_a_maximum
+//       CHECK:   kix.contract {{.*}} : tensor<2x5x4x6xf32>
+kix.problem @not_a_maximum version 1 {
+  %x = kix.input f32[2, 3, 4, 6]
+  %w = kix.input f32[5, 3, 1, 1]
+  %mixed = kix.conv(%x, %w)
+  %y = kix.pool max(%mixed, window = 2)
+  kix.output %y
+}
+
+// CHECK-LABEL: @not_where_both_operands_vary
+//       CHECK:   kix.contract {{.*}} : tensor<7x3x5xf32>
+kix.problem @not_where_both_operands_vary version 1 {
+  %a = kix.input f32[7, 3, 4]
+  %b = kix.input f32[7, 4, 5]
+  %products = kix.matmul(%a, %b)
+  %y = kix.reduction sum(%products, axes = 0)
+  kix.output %y
+}
+
+// CHECK-LABEL: @not_with_a_weight_for_each_term
+//       CHECK:   kix.contract {{.*}} : tensor<3x5xf32>
+kix.problem @not_with_a_weight_for_each_term version 1 {
+  %a = kix.input f32[3, 4]
+  %b = kix.input f32[4, 5]
+  %weights = kix.input f32[5]
+  %products = kix.matmul(%a, %b)
+  %weighted = kix.elementwise mul(%products, %weights)
+  %y = kix.reduction sum(%weighted, axes = 1)
+  kix.output %y
+}
+
+// CHECK-LABEL: @long_fold_stays
+//       CHECK:   kix.fold max over [200]
+kix.problem @long_fold_stays version 1 {
+  %x = kix.input f32[200, 8]
+  %y = kix.reduction max(%x, axes = 0)
+  kix.output %y
+}
+
+// CHECK-LABEL: @short_softmax_stays
+// CHECK-COUNT-2:   kix.fold
+kix.problem @short_softmax_stays version 1 {
+  %x = kix.input f32[3, 8]
+  %y = kix.softmax(%x, axis = 0)
+  kix.output %y
+}

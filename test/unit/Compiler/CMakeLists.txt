@@ -1,0 +1,1 @@
+kix_unit_test(CompilerTest USES KixTarget KixReference KixRuntime)

@@ -1,0 +1,234 @@
+// Whole compiles, checked on the simulator against the reference.
+#include "kix/Target/Compiler.h"
+#include "kix/Ref/Check.h"
+
+#include <gmock/gmock.h>
+
+namespace kix {
+namespace {
+
+using testing::HasSubstr;
+using testing::ThrowsMessage;
+
+/// A file of several problems, each of which starts a line with `kix.problem`.
+std::vector<Problem> problemsIn(const std::string &file) {
+  std::string text = readText("test/data/" + file);
+  std::vector<Problem> problems;
+  for (size_t start = text.find("\nkix.problem"); start != std::string::npos;) {
+    size_t end = text.find("\nkix.problem", start + 1);
+    problems.push_back(Problem::parse(text.substr(start, end - start), file));
+    start = end;
+  }
+  return problems;
+}
+
+Problem headline(const std::string &name) { return Problem::load("problems/" + name + ".mlir"); }
+
+testing::AssertionResult isRight(const Problem &problem, const CompileOptions &options = {},
+                                 const Schedule &schedule = {}) {
+  Compiled compiled = problem.compile(options, schedule);
+  ref::CheckResult result = ref::check(problem.graph(options.axes), compiled.program,
+                                       *openDevice("sim"), options.precision);
+  bool spills = std::ranges::any_of(compiled.program.launches,
+                                    [](const Launch &launch) { return launch.localBytes > 64; });
+  if (result.passed() && !spills)
+    return testing::AssertionSuccess();
+  return testing::AssertionFailure() << problem.name() << " at " << Json(options.axes) << ": "
+                                     << (result.passed() ? "spills" : result.summary()) << "\n"
+                                     << toJson(compiled.schedule);
+}
+
+/// Gives each of `knobs` to every region that has it.
+Schedule withKnobs(const Problem &problem, const CompileOptions &options, const Knobs &knobs) {
+  Schedule schedule = problem.complete(options, {});
+  for (auto &[key, own] : schedule.regions)
+    for (const auto &[name, value] : knobs)
+      if (own.contains(name))
+        own[name] = value;
+  return schedule;
+}
+
+/// Gives `value` to every graph choice of one kind.
+Schedule withChoices(const Problem &problem, const std::string &kind, const Json &value) {
+  Schedule schedule;
+  for (const auto &[name, made] : problem.complete({}, {}).graph)
+    if (name.ends_with(":" + kind))
+      schedule.graph[name] = value;
+  return schedule;
+}
+
+class EveryProblemIn : public testing::TestWithParam<const char *> {};
+
+TEST_P(EveryProblemIn, IsRightByDefault) {
+  std::vector<Problem> problems = problemsIn(GetParam());
+  ASSERT_FALSE(problems.empty());
+  for (const Problem &problem : problems)
+    EXPECT_TRUE(isRight(problem));
+}
+
+INSTANTIATE_TEST_SUITE_P(Compiler, EveryProblemIn,
+                         testing::Values("problems/contractions.mlir", "problems/data.mlir",
+                                         "problems/elementwise.mlir", "problems/reductions.mlir",
+                                         "compiler/fusion.mlir", "compiler/families.mlir"));
+
+TEST(Compiler, GraphChoicesKeepResults) {
+  const std::pair<const char *, Json> choices[] = {
+      {"inline", true}, {"inline", false}, {"rows", false}, {"hoist", false}, {"unroll", 0}};
+  for (const Problem &problem : problemsIn("compiler/fusion.mlir"))
+    for (const auto &[kind, value] : choices)
+      if (Schedule schedule = withChoices(problem, kind, value);
+          problem.complete({}, schedule) != problem.complete({}, {}))
+        EXPECT_TRUE(isRight(problem, {}, schedule));
+}
+
+TEST(Compiler, KnobsKeepResults) {
+  const std::pair<int64_t, Knobs> trials[] = {
+      {37, {}},
+      {36, {{"warps", 1}, {"elements", 4}, {"split", 0}}},
+      {37, {{"warps", 2}, {"elements", 2}, {"split", 1}}},
+      {36, {{"warps", 4}, {"elements", 8}, {"split", 8}, {"threads", "across"}}},
+      {37, {{"warps", 32}, {"elements", 64}, {"vector_bytes", 8}, {"threads", "along"}}}};
+  for (const Problem &problem : problemsIn("compiler/families.mlir")) {
+    for (const auto &[length, knobs] : trials) {
+      CompileOptions options{{{"n", length}}};
+      options.gpu.sms = 5;
+      EXPECT_TRUE(isRight(problem, options, withKnobs(problem, options, knobs)));
+    }
+  }
+}
+
+struct Headline {
+  const char *name;
+  std::vector<Axes> shapes;
+};
+
+const Headline kHeadlines[] = {
+    {"conv_transposed_1d",
+     {{{"batch_size", 2},
+       {"in_channels", 5},
+       {"out_channels", 7},
+       {"kernel_size", 4},
+       {"length", 131}},
+      {{"batch_size", 1},
+       {"in_channels", 1},
+       {"out_channels", 1},
+       {"kernel_size", 1},
+       {"length", 1}}}},
+    {"densenet121_transition",
+     {{{"batch_size", 3},
+       {"num_input_features", 5},
+       {"num_output_features", 9},
+       {"height", 7},
+       {"width", 11}},
+      {{"batch_size", 1},
+       {"num_input_features", 1},
+       {"num_output_features", 1},
+       {"height", 2},
+       {"width", 2}}}},
+    {"gru_hidden",
+     {{{"seq_len", 3},
+       {"batch_size", 3},
+       {"input_size", 5},
+       {"hidden_size", 19},
+       {"num_layers", 7}},
+      {{"seq_len", 1},
+       {"batch_size", 1},
+       {"input_size", 1},
+       {"hidden_size", 1},
+       {"num_layers", 1}}}},
+    {"netvlad_ghost",
+     {{{"batch_size", 3},
+       {"num_features", 13},
+       {"feature_size", 21},
+       {"num_clusters", 5},
+       {"ghost_clusters", 2}},
+      {{"batch_size", 1},
+       {"num_features", 3},
+       {"feature_size", 1},
+       {"num_clusters", 1},
+       {"ghost_clusters", 0}}}},
+    {"relu_self_attention",
+     {{{"batch_size", 2}, {"max_seqlen", 37}, {"n_embd", 30}, {"n_head", 3}},
+      {{"batch_size", 1}, {"max_seqlen", 1}, {"n_embd", 1}, {"n_head", 1}}}}};
+
+class HeadlineProblem : public testing::TestWithParam<Headline> {};
+
+TEST_P(HeadlineProblem, IsRightAtOddShapesUnderEachPolicy) {
+  Problem problem = headline(GetParam().name);
+  for (Precision precision : {Precision::Eager, Precision::Fp32, Precision::Tf32})
+    EXPECT_TRUE(isRight(problem, {GetParam().shapes[0], precision}));
+}
+
+TEST_P(HeadlineProblem, KeepsItsFullSizeScheduleAtOtherAxes) {
+  Problem problem = headline(GetParam().name);
+  Schedule full = problem.complete({}, {});
+  EXPECT_EQ(problem.complete({}, full), full);
+  for (const Axes &axes : GetParam().shapes)
+    EXPECT_TRUE(isRight(problem, {axes}, full));
+}
+
+TEST_P(HeadlineProblem, AssemblesAtFullSizeWithoutSpills) {
+  Compiled compiled = headline(GetParam().name).compile({}, {});
+  ASSERT_EQ(compiled.launchRegions.size(), compiled.program.launches.size());
+  for (const Launch &launch : compiled.program.launches)
+    EXPECT_EQ(launch.localBytes, 0) << launch.kernel;
+}
+
+INSTANTIATE_TEST_SUITE_P(Compiler, HeadlineProblem, testing::ValuesIn(kHeadlines),
+                         [](const auto &info) { return info.param.name; });
+
+TEST(Compiler, NamesWhatAScheduleGetsWrong) {
+  Problem problem = headline("densenet121_transition");
+  auto refuses = [&](const Schedule &schedule, const std::string &words) {
+    EXPECT_THAT([&] { problem.complete({}, schedule); },
+                ThrowsMessage<IllegalSchedule>(HasSubstr(words)));
+  };
+  refuses({{}, {{"9.conv", {}}}}, "no op '9.conv'");
+  refuses({{}, {{"3.conv.typo", {}}}}, "'3.conv.typo'");
+  refuses({{}, {{"1.batch_norm.fold", {{"wraps", 4}}}}}, "no knob 'wraps'");
+  refuses({{}, {{"1.batch_norm.fold", {{"warps", 3}}}}}, "knob 'warps' is 3");
+  refuses({{}, {{"1.batch_norm.fold", {{"warps", "4"}}}}}, "knob 'warps' is \"4\"");
+  refuses({{}, {{"1.batch_norm.fold", {{"family", "loop"}}}}}, "knob 'family' is \"loop\"");
+  refuses({{{"4.pool.fold:lift", true}}, {}}, "no graph choice '4.pool.fold:lift'");
+  refuses({{{"4.pool.fold:hoist", 1}}, {}}, "'4.pool.fold:hoist' is 1");
+  refuses({{{"7.pool.fold:hoist", true}}, {}}, "no op '7.pool'");
+
+  // The pool forms no region of its own here.
+  EXPECT_EQ(problem.complete({}, {{}, {{"4.pool.fold", {{"warps", 2}}}}}),
+            problem.complete({}, {}));
+}
+
+TEST(Compiler, EqualRegionsHaveEqualFingerprints) {
+  std::map<std::string, std::string> fingerprints;
+  for (const RegionSpace &region : headline("gru_hidden").searchSpace({}, {}).regions)
+    fingerprints[region.key] = region.fingerprint;
+  // The first layer's input is narrower.
+  EXPECT_EQ(fingerprints.at("0.rnn.contract2"), fingerprints.at("0.rnn.contract3"));
+  EXPECT_NE(fingerprints.at("0.rnn"), fingerprints.at("0.rnn.contract2"));
+}
+
+TEST(Compiler, CompilesOneRegionAlone) {
+  Problem problem = headline("densenet121_transition");
+  EXPECT_THAT(problem.compile({}, {}, "ports.updates").launchRegions,
+              testing::ElementsAre("ports.updates"));
+  EXPECT_THROW(problem.compile({}, {}, "4.pool.fold"), IllegalSchedule);
+}
+
+TEST(Compiler, ReusesDeadScratch) {
+  std::string text = "kix.problem @deep version 1 {\n %v0 = kix.input f32[40, 40]\n";
+  for (int layer = 1; layer <= 7; ++layer)
+    text += concat("%v", layer, " = kix.softmax(%v", layer - 1, ", axis = ", layer % 2, ")\n");
+  Problem problem = Problem::parse(text + "kix.output %v7 }", "deep");
+  Program program = problem.compile({}, {}).program;
+  EXPECT_EQ(program.launches.size(), 7);
+  EXPECT_EQ(std::ranges::count(program.buffers, Role::Scratch, &Buffer::role), 2);
+  EXPECT_TRUE(isRight(problem));
+}
+
+TEST(Compiler, EmptyTensorsLaunchNothing) {
+  Problem problem = headline("relu_self_attention");
+  EXPECT_THAT(problem.compile({{{"batch_size", 0}}}, {}).program.launches, testing::IsEmpty());
+}
+
+} // namespace
+} // namespace kix
