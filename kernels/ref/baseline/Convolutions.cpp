@@ -208,6 +208,29 @@ void addBias(Planner &planner, const View &result, const View &vector) {
               });
 }
 
+/// cuDNN has no output padding as large as the stride. This computes every position that any tap
+/// reaches, and copies the wanted ones into zeros.
+void addByCropping(const Site &site, const Views &tensors) {
+  site.planner.caveats.insert("an output padding as large as the stride takes two more passes");
+  Shape padding = site.integers("padding"), extra = site.integers("output_padding");
+  View to = tensors[2];
+  Shape shape = to.shape;
+  for (size_t d = 0; d < padding.size(); ++d)
+    shape[2 + d] += 2 * padding[d] - extra[d];
+  View from = site.planner.allocate(to.dtype, shape);
+  GraphOp unpadded = site.op;
+  unpadded.attributes["padding"] = Shape(padding.size());
+  addConvolution({OpView(site.graph, unpadded), site.planner, site.operands},
+                 {tensors[0], tensors[1], from});
+  mapInto(site.planner, to, "copy", {0.0});
+  for (int d = 2; d < to.rank(); ++d) {
+    int64_t count = std::clamp<int64_t>(shape[d] - padding[d - 2], 0, to.shape[d]);
+    from = from.narrowed(d, padding[d - 2], count);
+    to = to.narrowed(d, 0, count);
+  }
+  copyInto(site.planner, to, from);
+}
+
 Views convolution(const Site &site) {
   if (elementsOf(site.resultShape()) == 0)
     return {site.allocateResult()};
@@ -219,7 +242,11 @@ Views convolution(const Site &site) {
                                 "use a channels-last kernel");
   Views tensors{dense(site.planner, site.operand(0)), dense(site.planner, site.operand(1)),
                 site.allocateResult()};
-  addConvolution(site, tensors);
+  if (site.has("output_padding") &&
+      !std::ranges::equal(site.integers("output_padding"), site.integers("stride"), std::less()))
+    addByCropping(site, tensors);
+  else
+    addConvolution(site, tensors);
   if (site.operand(2))
     addBias(site.planner, tensors[2], site.operand(2));
   return {tensors[2]};

@@ -129,6 +129,16 @@ void multiplyBlock(const Arithmetic &arithmetic, ProductSize size, Matrix a, Mat
 
 } // namespace
 
+double Arithmetic::term(double weight, double value) const {
+  if (std::isfinite(value))
+    return weight * value;
+  if (metNonFinite)
+    *metNonFinite = true;
+  if (nonFinite == NonFinite::BecomesNan)
+    return NAN;
+  return nonFinite == NonFinite::ZeroCancels && weight == 0 ? 0 : weight * value;
+}
+
 double Arithmetic::sum(std::span<const double> terms) const {
   return format == Format::Float64 ? pairwiseSum<double>(terms) : pairwiseSum<float>(terms);
 }

@@ -46,6 +46,9 @@ struct Arithmetic {
     return format == Format::Float64 ? value : static_cast<float>(value);
   }
 
+  /// One term of a contraction that is too short for `multiply`.
+  double term(double weight, double value) const;
+
   /// Adds pairwise, as the tree of a GPU's reduction does.
   double sum(std::span<const double> terms) const;
 

@@ -98,7 +98,11 @@ std::vector<Sample> samplesAlong(const Call &call, size_t d, int64_t n, int64_t 
     else if (linear)
       position = std::max(0.0F, position - 0.5F);
     int64_t low = std::clamp<int64_t>(static_cast<int64_t>(position), 0, n - 1);
-    samples.push_back({low, std::min(low + 1, n - 1), std::min(1.0F, position - float(low))});
+    // On a CPU, PyTorch reads no neighbour along a dimension that keeps its size. On a GPU it does.
+    bool alone =
+        n == m && position == float(low) && call.semantics.nonFinite != NonFinite::BecomesNan;
+    samples.push_back(
+        {low, alone ? low : std::min(low + 1, n - 1), std::min(1.0F, position - float(low))});
   }
   return samples;
 }
@@ -107,6 +111,7 @@ Results interpolate(const Call &call) {
   Array input = call.operand(0);
   Shape size = call.integers("size");
   bool linear = call.fn() == "linear";
+  Arithmetic arithmetic = call.arithmetic();
   for (size_t d = 0; d < size.size(); ++d) {
     int axis = input.rank() - static_cast<int>(size.size() - d);
     int64_t n = input.extent(axis), m = size[d];
@@ -121,8 +126,9 @@ Results interpolate(const Call &call) {
         const double *low = input.data() + (row / m * n + sample.low) * inner;
         const double *high = input.data() + (row / m * n + sample.high) * inner;
         for (int64_t i = 0; i < inner; ++i)
-          result[row * inner + i] =
-              linear ? (1 - sample.weight) * low[i] + sample.weight * high[i] : low[i];
+          result[row * inner + i] = linear ? arithmetic.term(1 - sample.weight, low[i]) +
+                                                 arithmetic.term(sample.weight, high[i])
+                                           : low[i];
       }
     });
     input = result;
