@@ -1,0 +1,1 @@
+kix_tool(kix-bench-reference USES KixTarget KixReference)
