@@ -1,5 +1,6 @@
 #include "kix/Sim/Run.h"
 
+#include "Hazards/History.h"
 #include "Scheduler.h"
 #include "kix/Sim/Simulator.h"
 
@@ -7,8 +8,6 @@
 #include <sched.h>
 
 namespace kix::sim {
-
-class LaunchHistory {};
 
 namespace {
 
@@ -63,6 +62,8 @@ Simulator::~Simulator() = default;
 std::optional<Fault> Simulator::launch(const Kernel &kernel, const Launch &launch,
                                        std::string parameters) {
   Grid grid(kernel, launch, std::move(parameters), memory, options.gpu);
+  if (history)
+    history->begin(grid);
   LaunchOutcome outcome = runGrid(grid, history.get(), options.threads);
   warpInstructions += outcome.warpInstructions;
   for (const Instruction &instruction : kernel.code)
@@ -71,7 +72,11 @@ std::optional<Fault> Simulator::launch(const Kernel &kernel, const Launch &launc
   return outcome.fault;
 }
 
-void Simulator::markDefined(uint64_t address, uint64_t bytes) {}
+void Simulator::markDefined(uint64_t address, uint64_t bytes) {
+  const Allocation *allocation = memory.find(address);
+  if (history && allocation && !allocation->startsDefined && allocation->holds(address, bytes))
+    history->shadowOf(*allocation).defined.assign(address - allocation->address, bytes, true);
+}
 
 RunResult run(const Program &program, Memory &memory, const RunOptions &options) {
   Module module = parseModule(program.ptx);

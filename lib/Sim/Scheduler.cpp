@@ -2,6 +2,8 @@
 // while others start, up to as many as the card holds at once.
 #include "Scheduler.h"
 
+#include "Hazards/Checker.h"
+
 #include <condition_variable>
 #include <thread>
 
@@ -23,10 +25,14 @@ class Job {
 public:
   enum Status : uint8_t { Finished, Runnable, Spinning };
 
-  Job(const Grid &grid, LaunchHistory *history) : cluster(grid, observer) {}
+  Job(const Grid &grid, LaunchHistory *history)
+      : checker(history ? std::make_unique<Checker>(grid, *history) : nullptr),
+        cluster(grid, checker ? *checker : noChecks) {}
 
   void start(int64_t index) {
     cluster.start(index);
+    if (checker)
+      checker->start(index);
     sleeps = 0;
     hopelessWait.reset();
   }
@@ -39,15 +45,26 @@ public:
       sleeps = status == Spinning ? sleeps + 1 : 0;
       if (sleeps == kSleepsBeforeBlamingWait)
         hopelessWait = cluster.describeDeadlock();
+      if (status == Finished && checker)
+        checker->finish();
       return status;
     } catch (const FaultError &error) {
       if (error.fault.kind == "trap" && hopelessWait)
         throw FaultError(*hopelessWait);
+      // An undefined address or condition explains a fault other than a hazard.
+      if (undefinedUse() && (error.fault.kind == "out-of-bounds" ||
+                             error.fault.kind == "misaligned" || error.fault.kind == "trap"))
+        throw FaultError(*undefinedUse());
       throw;
     }
   }
 
-  Observer observer;
+  std::optional<Fault> undefinedUse() const {
+    return checker ? checker->undefinedUse() : std::nullopt;
+  }
+
+  Observer noChecks;
+  std::unique_ptr<Checker> checker;
   Cluster cluster;
   uint64_t strongWritesSeen = 0;
   uint64_t instructions = 0;
@@ -118,6 +135,8 @@ public:
     }
     if (failure)
       std::rethrow_exception(failure);
+    if (!outcome.fault)
+      outcome.fault = undefinedUse;
     outcome.executed.resize(grid.kernel.code.size());
     for (Job &job : jobs) {
       outcome.warpInstructions += job.instructions;
@@ -171,7 +190,7 @@ private:
       // A loop that looks like a spin may still end by itself.
       woken = sleeping.begin();
       if (++futileSleeps > kSleepsBeforeDeadlock)
-        throw FaultError(describeDeadlock());
+        throw FaultError(undefinedUse.value_or(describeDeadlock()));
     } else {
       return {};
     }
@@ -202,6 +221,8 @@ private:
       changed.notify_all();
     }
     --running;
+    if (!undefinedUse)
+      undefinedUse = job.undefinedUse();
     finished += status == Job::Finished;
     if (status == Job::Finished)
       spare.push_back(&job);
@@ -221,6 +242,8 @@ private:
   int running = 0;
   int futileSleeps = 0;
   LaunchOutcome outcome;
+  /// Reported only if the launch shows no race that would explain it.
+  std::optional<Fault> undefinedUse;
   std::exception_ptr failure;
 };
 

@@ -34,14 +34,15 @@ struct ExecutorOptions {
 /// The launch's parameters as the kernel reads them. Throws InputError.
 std::string packParameters(const Kernel &kernel, const Launch &launch, const GlobalMemory &memory);
 
+/// The id of a CTA, from its cluster's number (x fastest) and its rank.
+Dim3 ctaId(const Dim3 &grid, const Dim3 &clusterShape, int64_t cluster, int rank);
+
 /// One launch. The kernel and the memory must outlive it.
 class Grid {
 public:
   /// Ignores `launch.args`. Throws InputError for a launch that the driver would refuse.
   Grid(const Kernel &kernel, const Launch &launch, std::string parameters, GlobalMemory &memory,
        const Gpu &gpu, ExecutorOptions options = {});
-
-  Dim3 ctaId(int64_t cluster, int rank) const;
 
   const Kernel &kernel;
   /// With the kernel's required cluster shape filled in, and no `args`.

@@ -138,11 +138,11 @@ Grid::Grid(const Kernel &kernel, const Launch &given, std::string parameters, Gl
 
 std::string Cta::describe() const { return concat("CTA (", id[0], ", ", id[1], ", ", id[2], ")"); }
 
-Dim3 Grid::ctaId(int64_t cluster, int rank) const {
+Dim3 ctaId(const Dim3 &grid, const Dim3 &clusterShape, int64_t cluster, int rank) {
   Dim3 id;
   for (int axis = 0; axis < 3; ++axis) {
-    int64_t size = launch.cluster[axis];
-    int64_t clusters = launch.grid[axis] / size;
+    int64_t size = clusterShape[axis];
+    int64_t clusters = grid[axis] / size;
     id[axis] = cluster % clusters * size + rank % size;
     cluster /= clusters;
     rank /= size;
@@ -162,7 +162,7 @@ void Cluster::start(int64_t clusterIndex) {
     Cta &cta = ctas[rank];
     cta.cluster = this;
     cta.rank = rank;
-    cta.id = grid.ctaId(index, rank);
+    cta.id = ctaId(grid.launch.grid, grid.launch.cluster, index, rank);
     cta.liveWarps = grid.warpsPerCta;
     // Unwritten floats read as NaN. A swizzle may reach to the end of the last 128 bytes.
     cta.shared.assign(kSharedStart + grid.sharedBytes + 128, grid.options.movesData ? 0xff : 0);
