@@ -58,7 +58,8 @@ def slice_(problem: Problem, call: Call) -> Any:
 def _select(problem: Problem, source: Value, axis: int, index: Extent) -> Value:
     shape = list(source.shape)
     extent = shape.pop(axis)
-    return problem.reshape(problem.narrow(source, axis, index + extent * bool(index < 0), 1), shape)
+    start = index + extent if index < 0 else index
+    return problem.reshape(problem.narrow(source, axis, start, 1), shape)
 
 
 @translates("select")
@@ -312,7 +313,11 @@ def _scales(call: Call) -> Sequence[float] | None:
     scales = call.get("scale_factors") or [
         value for name, value in call.arguments.items() if name.startswith("scales")
     ]
-    return scales if scales and all(scales) else None
+    if not scales or not all(scales):
+        return None
+    # PyTorch copies a dimension whose extent stays, whatever its scale.
+    extents = zip(scales, call[0].shape[2:], call.shape[2:], strict=True)
+    return [1.0 if old == new else scale for scale, old, new in extents]
 
 
 @translates(ranked("upsample_nearest{}d _upsample_nearest_exact{}d"))

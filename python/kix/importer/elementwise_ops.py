@@ -1,5 +1,7 @@
 """ATen operators that work element by element."""
 
+import math
+from functools import partial
 from typing import Any
 
 import torch
@@ -41,6 +43,45 @@ def _apply(problem: Problem, call: Call, function: str, *arguments: Any) -> Valu
 @translates(_UNARY)
 def unary(problem: Problem, call: Call) -> Any:
     return NotImplemented if call.get("decimals") else _apply(problem, call, call.name, call[0])
+
+
+def _other_leg(f: Any, x: Value) -> Value:
+    return f("sqrt", f("mul", f("sub", 1, x), f("add", 1, x)))
+
+
+def _asinh(f: Any, x: Value) -> Value:
+    # sqrt(1 + x^2) - 1 is x * tan(atan(x) / 2), which neither cancels nor overflows.
+    size = f("abs", x)
+    half_tangent = f("tan", f("mul", f("atan", size), 0.5))
+    return f("mul", f("sign", x), f("log1p", f("add", size, f("mul", size, half_tangent))))
+
+
+def _acosh(f: Any, x: Value) -> Value:
+    above = f("sub", x, 1)
+    return f("log1p", f("add", above, f("mul", f("sqrt", above), f("sqrt", f("add", x, 1)))))
+
+
+# Rare functions that PyTorch does not decompose, in terms of `f(name, *arguments)`.
+_FORMULAS: dict[str, Any] = {
+    "sinh": lambda f, x: f("mul", f("sub", f("expm1", x), f("expm1", f("neg", x))), 0.5),
+    "cosh": lambda f, x: f("mul", f("add", f("exp", x), f("exp", f("neg", x))), 0.5),
+    "asin": lambda f, x: f("atan2", x, _other_leg(f, x)),
+    "acos": lambda f, x: f("atan2", _other_leg(f, x), x),
+    "asinh": _asinh,
+    "acosh": _acosh,
+    "atanh": lambda f, x: f("mul", f("sub", f("log1p", x), f("log1p", f("neg", x))), 0.5),
+    "erfc": lambda f, x: f("sub", 1, f("erf", x)),
+    "log10": lambda f, x: f("mul", f("log", x), math.log10(math.e)),
+    "hypot": lambda f, x, y: f("sqrt", f("add", f("mul", x, x), f("mul", y, y))),
+}
+
+
+@translates(" ".join(_FORMULAS))
+def formula(problem: Problem, call: Call) -> Any:
+    wide = torch.promote_types(call.dtype, torch.float32)
+    arguments = [x for name, x in call.arguments.items() if name != "out"]
+    result = _FORMULAS[call.name](partial(problem.apply, dtype=wide), *arguments)
+    return problem.convert(result.typed(call.shape, wide), call.dtype)
 
 
 @translates("log_sigmoid_forward")

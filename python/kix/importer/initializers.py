@@ -77,7 +77,7 @@ class FillRecorder(TorchDispatchMode):
         if stem in ("zeros", "zero", "ones"):
             return _constant(stem == "ones")
         if stem in ("full", "fill"):
-            value = given.get("fill_value", given.get("value"))
+            value = given.get("fill_value", given.get("value", 0))
             return source if isinstance(value, torch.Tensor) else _constant(value)
         if stem in ("rand", "uniform"):
             return Initializer("uniform", (given.get("from", 0), given.get("to", 1)))

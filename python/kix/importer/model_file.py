@@ -3,6 +3,7 @@
 import ast
 import contextlib
 import dis
+import functools
 import sys
 import traceback
 import types
@@ -121,10 +122,12 @@ class ModelFile:
         with self._running():
             return list(self.namespace["get_inputs"]())
 
+    @functools.cached_property
     def _input_shapes(self) -> list[tuple[int, ...]]:
         with FakeTensorMode(allow_non_fake_inputs=True):
             return [tuple(x.shape) for x in tree_leaves(self.inputs()) if torch.is_tensor(x)]
 
+    @functools.cached_property
     def _all_but_shapes(self) -> str:
         """What reaches the model other than through the shapes of its inputs."""
         definitions = [
@@ -141,27 +144,32 @@ class ModelFile:
 
     def input_axes(self) -> InputAxes:
         """The variables that are extents of inputs, and that nothing else depends on."""
-        shapes, rest = self._input_shapes(), self._all_but_shapes()
-        axes: list[dict[int, str]] = [{} for _ in shapes]
-        for name, value in self.integers().items():
-            if not name.isascii() or name in _RESERVED:
-                continue
-            try:
-                other = ModelFile(self.path, self.settings | {name: value + 1})
-                if other._all_but_shapes() != rest:
-                    continue
-                changes = [
-                    (position, dimension, pair)
-                    for position, both in enumerate(zip(shapes, other._input_shapes(), strict=True))
-                    for dimension, pair in enumerate(zip(*both, strict=True))
-                    if pair[0] != pair[1]
-                ]
-            except (ModelFileError, ValueError):
-                continue
-            if all(pair == (value, value + 1) for _, _, pair in changes):
-                for position, dimension, _ in changes:
+        integers = self.integers()
+        axes: list[dict[int, str]] = [{} for _ in self._input_shapes]
+        for name in integers:
+            if name.isascii() and name not in _RESERVED:
+                # First with the variables that follow it, and else with those held still.
+                for position, dimension in self._extents(name, {}) or self._extents(name, integers):
                     axes[position].setdefault(dimension, name)
         return axes
+
+    def _extents(self, name: str, held: dict[str, int]) -> list[tuple[int, int]]:
+        """The inputs' dimensions that equal a variable, if changing it changes nothing else."""
+        value = self.integers()[name]
+        try:
+            other = ModelFile(self.path, self.settings | held | {name: value + 1})
+            if other._all_but_shapes != self._all_but_shapes:
+                return []
+            shapes = zip(self._input_shapes, other._input_shapes, strict=True)
+            changes = {
+                (position, dimension): pair
+                for position, both in enumerate(shapes)
+                for dimension, pair in enumerate(zip(*both, strict=True))
+                if pair[0] != pair[1]
+            }
+        except (ModelFileError, ValueError):
+            return []
+        return list(changes) if set(changes.values()) == {(value, value + 1)} else []
 
 
 def _global_names(definition: ast.stmt) -> set[str]:

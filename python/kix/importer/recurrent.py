@@ -6,6 +6,7 @@ PyTorch finds the shapes of its own by unrolling every step of every layer, whic
 from typing import Any
 
 import torch
+from torch.nn import functional
 from torch.overrides import TorchFunctionMode
 
 _CELLS = {"gru": "gru", "lstm": "lstm", "rnn_tanh": "tanh", "rnn_relu": "relu"}
@@ -26,6 +27,32 @@ def _shapes(sequence: Any, states: Any, weights: Any, *options: Any) -> list[tor
     return [sequence.new_empty(*sequence.shape[:2], width), *(s.new_empty(s.shape) for s in states)]
 
 
+def _projected_lstm(sequence: Any, states: Any, weights: Any, *options: Any) -> Any:
+    """Step by step, as kix.rnn has no projection. PyTorch's own trace has wrong state shapes."""
+    layers, dropout, bias, bidirectional, batch_first = options
+    sequence = sequence.transpose(0, 1) if batch_first else sequence
+    count = 5 if bias else 3
+    finals: list[tuple[torch.Tensor, torch.Tensor]] = []
+    for layer in range(layers):
+        source = functional.dropout(sequence, dropout if layer else 0)
+        outputs = []
+        for order in (1, -1) if bidirectional else (1,):
+            index = len(finals)
+            w_input, w_state, *biases, projection = weights[index * count : (index + 1) * count]
+            hidden, cell, steps = states[0][index], states[1][index], []
+            for step in functional.linear(source, w_input, *biases[:1]).unbind()[::order]:
+                gates = step + functional.linear(hidden, w_state, *biases[1:])
+                admit, keep, candidate, show = gates.chunk(4, 1)
+                cell = keep.sigmoid() * cell + admit.sigmoid() * candidate.tanh()
+                hidden = functional.linear(show.sigmoid() * cell.tanh(), projection)
+                steps.append(hidden)
+            finals.append((hidden, cell))
+            outputs.append(torch.stack(steps[::order]))
+        sequence = torch.cat(outputs, 2)
+    sequence = sequence.transpose(0, 1) if batch_first else sequence
+    return sequence, *(torch.stack(last) for last in zip(*finals, strict=True))
+
+
 class WholeRecurrences(TorchFunctionMode):
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         # A packed sequence has its weights as the fourth argument.
@@ -33,7 +60,7 @@ class WholeRecurrences(TorchFunctionMode):
             return func(*args, **(kwargs or {}))
         sequence, states, weights, bias, layers, dropout, train, bidirectional, batch_first = args
         states = [states] if isinstance(states, torch.Tensor) else list(states)
-        if states[0].shape[2] != states[-1].shape[2]:  # An LSTM with projections is unrolled.
-            return func(*args)
         options = (layers, float(dropout * train), bias, bidirectional, batch_first)
+        if states[0].shape[2] != states[-1].shape[2]:
+            return _projected_lstm(sequence, states, weights, *options)
         return tuple(torch.ops.kix.rnn(sequence, states, weights, _FUNCTIONS[func], *options))

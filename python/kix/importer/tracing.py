@@ -39,12 +39,29 @@ class Imported:
     text: str = ""
     # The values of the states that are no buffers: tensor attributes, large literals, the seed.
     extras: dict[str, torch.Tensor] = field(default_factory=dict)
+    # The states that a call changes.
+    updated: list[str] = field(default_factory=list)
     # The structure of the result, and its leaves that are no tensors, by position.
     output_spec: Any = None
     output_constants: dict[int, Any] = field(default_factory=dict)
     # The tensor inputs, counted from 0, that the module changes in place. Their new values are
     # the problem's last outputs, after the tensors of the result.
     changed_inputs: list[int] = field(default_factory=list)
+
+
+def _store_assignments(tables: Sequence[tuple[dict[str, Any], dict[str, Any]]]) -> None:
+    """Turns `self.buffer = x` into a write to the buffer, given each table now and before."""
+    assigned = [
+        (now, name, old, now[name].clone())
+        for now, before in tables
+        for name, old in before.items()
+        if now.get(name) is not old and now.get(name) is not None
+    ]
+    for table, name, old, new in assigned:
+        table[name] = old
+        if old is None or (old.shape, old.dtype) != (new.shape, new.dtype):
+            raise UnsupportedError(f"forward gives {name} another shape or dtype")
+        old.copy_(new)
 
 
 class _Flattened(torch.nn.Module):
@@ -57,11 +74,14 @@ class _Flattened(torch.nn.Module):
         def call(tensors: Sequence[torch.Tensor]) -> list[torch.Tensor]:
             remaining = iter(tensors)
             args, kwargs = pytree.tree_map_only(torch.Tensor, lambda _: next(remaining), arguments)
+            before = [(m._buffers, dict(m._buffers)) for m in module.modules()]
             with WholeRecurrences():
                 leaves, imported.output_spec = pytree.tree_flatten(module(*args, **kwargs))
             others = {i: leaf for i, leaf in enumerate(leaves) if not torch.is_tensor(leaf)}
             imported.output_constants = others
-            return [leaf for leaf in leaves if torch.is_tensor(leaf)]
+            outputs = [leaf.clone() for leaf in leaves if torch.is_tensor(leaf)]
+            _store_assignments(before)
+            return outputs
 
         self.call = call
 
@@ -82,6 +102,25 @@ def _quietly() -> Iterator[None]:
         logging.disable(previous)
 
 
+@contextlib.contextmanager
+def _attributes_as_buffers(module: torch.nn.Module) -> Iterator[set[str]]:
+    """Gives their keys. torch.export would lose what forward assigns to a plain attribute."""
+    moved = [
+        (prefix, part, name, value)
+        for prefix, part in module.named_modules()
+        for name, value in vars(part).items()
+        if isinstance(value, torch.Tensor)
+    ]
+    try:
+        for _, part, name, _ in moved:
+            part._buffers[name] = vars(part).pop(name)
+        yield {f"{prefix}.{name}".removeprefix(".") for prefix, _, name, _ in moved}
+    finally:
+        for _, part, name, value in moved:
+            part._buffers.pop(name, None)
+            vars(part)[name] = value
+
+
 def _export(module: _Flattened, tensors: list[torch.Tensor], input_axes: InputAxes) -> Any:
     # Fresh tensors, so that neither strides nor aliasing between the examples enter the problem.
     with torch._subclasses.FakeTensorMode(allow_non_fake_inputs=True):
@@ -91,6 +130,8 @@ def _export(module: _Flattened, tensors: list[torch.Tensor], input_axes: InputAx
         with _quietly(), torch.no_grad():
             shapes = (dynamic,) if any(dynamic) else None
             return torch.export.export(module, (examples,), dynamic_shapes=shapes, strict=False)
+    except UnsupportedError:
+        raise
     except Exception as error:
         if any(dynamic):  # Some code runs only on plain integers.
             return _export(module, tensors, [{} for _ in tensors])
@@ -132,7 +173,7 @@ class _Ports:
         self.inputs.append((port, Slot(port, example)))
         return self.inputs[-1][1]
 
-    def add_stored(self, spec: InputSpec, example: torch.Tensor) -> Slot:
+    def add_stored(self, spec: InputSpec, example: torch.Tensor, attributes: set[str]) -> Slot:
         if spec.kind not in (InputKind.PARAMETER, InputKind.BUFFER, InputKind.CONSTANT_TENSOR):
             raise UnsupportedError(f"{spec.target} is not a tensor")
         actual = self._program.state_dict.get(spec.target, self._program.constants.get(spec.target))
@@ -147,11 +188,13 @@ class _Ports:
                 "fill", shape=actual.shape, value=fill.value, dtype=actual.dtype
             )
             mask = self.problem.add(f"triangle {fill.side}", full, diagonal=fill.diagonal)
-            value = self.problem.add("constant", mask, key=key)
+            value = self.problem.add(
+                "constant", mask, key=key if spec.persistent and key not in attributes else None
+            )
         else:
             role = "parameter" if spec.kind == InputKind.PARAMETER else "state"
             value = self._port(role, key, example, actual)
-        if spec.kind == InputKind.CONSTANT_TENSOR:
+        if spec.kind == InputKind.CONSTANT_TENSOR or key in attributes:
             self._imported.extras[key] = actual
         # Tied weights have a port under each of their keys, and the problem reads the first.
         slot = self._shared.setdefault(id(actual), Slot(value, example))
@@ -170,6 +213,7 @@ class _Ports:
                 if port.op.kind != "state":
                     raise UnsupportedError(f"the module changes the {port.op.kind} {key} in place")
                 self.problem.updates.append(update)
+        self._imported.updated = [port.op.attributes["key"] for port, _ in self.problem.updates]
         if not self.problem.outputs and not self.problem.updates:
             raise UnsupportedError("the module gives no tensor")
 
@@ -193,7 +237,8 @@ def import_module(
     arguments = (tuple(args), dict(kwargs or {}))
     tensors = [leaf for leaf in pytree.tree_leaves(arguments) if torch.is_tensor(leaf)]
     input_axes = input_axes or [{} for _ in tensors]
-    program = _export(_Flattened(module, arguments, imported), tensors, input_axes)
+    with _attributes_as_buffers(module) as attributes:
+        program = _export(_Flattened(module, arguments, imported), tensors, input_axes)
 
     ports = _Ports(program, imported, fill_of)
     placeholders = program.graph.find_nodes(op="placeholder")
@@ -205,7 +250,7 @@ def import_module(
     }
     for spec, node in specs:
         if node not in slots:
-            slots[node] = ports.add_stored(spec, node.meta["val"])
+            slots[node] = ports.add_stored(spec, node.meta["val"], attributes)
     with _quietly(), torch.no_grad():
         results = ports.translator.run_graph(program.graph_module, [slots[n] for n in placeholders])
         ports.finish(results, with_changed_inputs)

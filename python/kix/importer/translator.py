@@ -23,6 +23,8 @@ from kix.importer.problem import Problem, UnsupportedError, Value
 from kix.importer.registry import HANDLERS, Call
 
 _LIBRARY_FOLDERS = (os.path.dirname(torch.__file__) + os.sep, os.path.dirname(__file__) + os.sep)
+# The primitives in PyTorch's decompositions that mean what their namesakes in ATen do.
+_PRIMS = ["convert_element_type", "iota", "abs", "add", "sub", "mul", "neg", "exp", "log", "sqrt", "round", "where", "eq", "ne", "lt", "le", "gt", "ge"]
 _IN_PLACE_NAMES = {"__iand__": "__and__", "__ior__": "__or__", "__ixor__": "__xor__"}
 
 
@@ -85,8 +87,9 @@ class Translator:
     def run_graph(self, module: torch.fx.GraphModule, inputs: Sequence[Any]) -> Any:
         """Gives the graph's outputs, with a Slot for each tensor."""
         known = dict(zip(module.graph.find_nodes(op="placeholder"), inputs, strict=True))
+        unused = _unused_views(module.graph)
         for node in module.graph.nodes:
-            if node.op == "placeholder":
+            if node.op == "placeholder" or node in unused:
                 continue
             args, kwargs = torch.fx.node.map_arg((node.args, node.kwargs), known.__getitem__)
             if node.op == "output":
@@ -108,7 +111,7 @@ class Translator:
         target, result = node.target, node.meta.get("val")
         if target is operator.getitem:
             item = args[0][args[1]]
-            return item() if callable(item) and node.users else item
+            return item() if callable(item) else item
         if getattr(target, "__name__", "") in ("wrap_with_autocast", "wrap_with_set_grad_enabled"):
             first = next(i for i, a in enumerate(args) if isinstance(a, torch.fx.GraphModule))
             return self.run_graph(args[first], args[first + 1 :])
@@ -131,7 +134,7 @@ class Translator:
         name = op._schema.name.partition("::")[2]
         in_place = name in _IN_PLACE_NAMES or (name.endswith("_") and not name.endswith("__"))
         name = _IN_PLACE_NAMES.get(name, name[:-1]) if in_place else name
-        is_ours = op.namespace in ("aten", "kix") or name in ("convert_element_type", "iota")
+        is_ours = op.namespace in ("aten", "kix") or (op.namespace == "prims" and name in _PRIMS)
         values = NotImplemented
         if is_ours and name in HANDLERS:
             call = Call(name, tree_map_only(Slot, self.read, slots), result, self._draw)
@@ -248,6 +251,16 @@ class _Recorder(TorchDispatchMode):
             for pair in [(result, slots)] if is_single else zip(result, slots, strict=True):
                 self._slots[id(pair[0])] = pair
         return result
+
+
+def _unused_views(graph: torch.fx.Graph) -> set[torch.fx.Node]:
+    """They cost eager nothing, and may be of a result that kix does not compute."""
+    unused: set[torch.fx.Node] = set()
+    for node in reversed(graph.nodes):
+        is_view = node.target is operator.getitem or getattr(node.target, "is_view", False)
+        if is_view and unused.issuperset(node.users):
+            unused.add(node)
+    return unused
 
 
 def _tensors_in(tree: Any) -> list[torch.Tensor]:

@@ -1,0 +1,1 @@
+"""Imports, compiles and checks each problem of a KernelBench checkout."""

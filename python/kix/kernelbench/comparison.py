@@ -1,0 +1,194 @@
+"""Runs a problem on the simulator, and judges the results against PyTorch in float64."""
+
+import contextlib
+import json
+import math
+import tempfile
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.overrides import TorchFunctionMode
+from torch.utils import _pytree as pytree
+
+from kix.importer import SEED_KEY, Imported
+from kix.importer.problem import DTYPE_NAMES
+from kix.toolchain import run_tool
+
+Tensors = dict[str, Tensor]
+# Takes a problem's file and the values of its ports, and gives its outputs and states.
+Runner = Callable[[Path, Tensors], Tensors]
+
+_DTYPES = {name: dtype for dtype, name in DTYPE_NAMES.items()}
+
+
+class MismatchError(Exception):
+    """A problem's results are not PyTorch's."""
+
+
+def write_tensors(folder: Path, tensors: Tensors) -> None:
+    for name, tensor in tensors.items():
+        flat = tensor.detach().reshape(-1).clone(memory_format=torch.contiguous_format)
+        data = flat.view(torch.uint8).numpy().tobytes() if flat.numel() else b""
+        (folder / f"{name}.bin").write_bytes(data)
+
+
+def read_tensors(folder: Path, types: Mapping[str, Any]) -> Tensors:
+    tensors = {}
+    for name, entry in types.items():
+        data, dtype = bytearray((folder / f"{name}.bin").read_bytes()), _DTYPES[entry["dtype"]]
+        flat = torch.frombuffer(data, dtype=dtype) if data else torch.empty(0, dtype=dtype)
+        tensors[name] = flat.reshape(entry["shape"])
+    return tensors
+
+
+def simulate(problem: Path, ports: Tensors, options: Sequence[str] = ()) -> Tensors:
+    """A Runner. It compiles under the policy fp32, whose errors compare with the CPU's."""
+    with tempfile.TemporaryDirectory(prefix="kix-") as temporary:
+        folder = Path(temporary)
+        run_tool("kix-opt", problem, "--emit=case", "--precision=fp32", "-o", folder, *options)
+        case = json.loads((folder / "case.json").read_text())
+        buffers = case["buffers"]
+        given = [name for name, b in buffers.items() if b["role"] not in ("output", "scratch")]
+        write_tensors(folder, {name: ports[name] for name in given})
+        for name, buffer in buffers.items():
+            buffer.update({"before": f"{name}.bin"} if name in given else {"fill": 0xFF})
+        (folder / "case.json").write_text(json.dumps(case))
+        report = json.loads(run_tool("kix-sim", "run", folder, "--out", folder / "out", "--json"))
+        if report["status"] != "passed":
+            raise MismatchError(f"the simulator stopped: {report}")
+        kept = {name: b for name, b in buffers.items() if b["role"] in ("output", "state")}
+        return read_tensors(folder / "out", kept)
+
+
+class _SameRandomBits(TorchFunctionMode):
+    """Makes dropout, rand and randn draw what `kix.random` draws."""
+
+    def __init__(self, seed: int) -> None:
+        super().__init__()
+        self._key, self._stream = self._mix(np.array([seed], np.uint64)), 0
+
+    @staticmethod
+    def _mix(z: Any) -> Any:
+        z = (z ^ z >> np.uint64(30)) * np.uint64(0xBF58476D1CE4E5B9)
+        z = (z ^ z >> np.uint64(27)) * np.uint64(0x94D049BB133111EB)
+        return z ^ z >> np.uint64(31)
+
+    def _draw(self, shape: Sequence[int], normal: bool) -> Tensor:
+        counters = np.arange(1, math.prod(shape) + 1, dtype=np.uint64)
+        key = self._mix(self._key + np.uint64(self._stream))
+        bits = self._mix(key + counters * np.uint64(0x9E3779B97F4A7C15))
+        self._stream += 1
+        u, v = (bits >> np.uint64(40)) / 2**24, (bits & np.uint64(2**24 - 1)) / 2**24
+        numbers = np.sqrt(-2 * np.log1p(-u)) * np.cos(2 * np.pi * v) if normal else u
+        return torch.from_numpy(numbers).reshape(shape)
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        kwargs = kwargs or {}
+        if func is torch.nn.functional.dropout and kwargs["training"] and kwargs["p"] > 0:
+            kept = self._draw(args[0].shape, normal=False).float() >= kwargs["p"]
+            return args[0] * (1 / (1 - kwargs["p"])) * kept
+        result = func(*args, **kwargs)
+        if func in (torch.rand, torch.rand_like, torch.randn, torch.randn_like):
+            return self._draw(result.shape, "randn" in func.__name__).to(result.dtype)
+        return result
+
+
+def _stored(module: torch.nn.Module) -> Tensors:
+    """Parameters, buffers and tensor attributes, by key."""
+    return {
+        f"{prefix}.{name}".removeprefix("."): value
+        for prefix, part in module.named_modules(remove_duplicate=False)
+        for name, value in (part._parameters | part._buffers | vars(part)).items()
+        if torch.is_tensor(value)
+    }
+
+
+@contextlib.contextmanager
+def _on_copies(module: torch.nn.Module, copy: Callable[[Tensor], Tensor]) -> Iterator[None]:
+    """Lends the module copies of its tensors. A deep copy's closures would use the original."""
+    tables = [t for m in module.modules() for t in (m._parameters, m._buffers, vars(m))]
+    saved = [dict(table) for table in tables]
+    contents = {x: x.data for table in tables for x in table.values() if torch.is_tensor(x)}
+    try:
+        for tensor, data in contents.items():
+            tensor.data = copy(data)
+        yield
+    finally:
+        for tensor, data in contents.items():
+            tensor.data = data
+        for table, entries in zip(tables, saved, strict=True):
+            table.update(entries)
+
+
+def _run_eager(module: torch.nn.Module, inputs: Sequence[Any], seed: int, wide: bool) -> Tensors:
+    """The outputs, and the buffers afterwards; with `wide`, in float64. It changes neither."""
+
+    def copy(tensor: Tensor) -> Tensor:
+        widens = wide and tensor.is_floating_point()
+        return tensor.to(torch.float64 if widens else tensor.dtype, copy=True)
+
+    states = _stored(module).keys() - dict(module.named_parameters(remove_duplicate=False)).keys()
+    previous = torch.get_default_dtype()
+    torch.set_default_dtype(torch.float64 if wide else previous)
+    try:
+        with torch.no_grad(), _on_copies(module, copy), _SameRandomBits(seed):
+            result = module(*pytree.tree_map_only(Tensor, copy, inputs))
+            outputs = [x.clone() for x in pytree.tree_leaves(result) if torch.is_tensor(x)]
+            buffers = {name: x.clone() for name, x in _stored(module).items() if name in states}
+    finally:
+        torch.set_default_dtype(previous)
+    names = ["out"] if len(outputs) == 1 else [f"out_{n + 1}" for n in range(len(outputs))]
+    return dict(zip(names, outputs, strict=True)) | buffers
+
+
+def perturb(module: torch.nn.Module) -> None:
+    """A weight of 1 or a bias of 0 would hide a missing term, and leave some results all noise."""
+    with torch.no_grad():
+        for parameter in module.parameters():
+            if parameter.numel() and parameter.min() == parameter.max():
+                parameter += 0.2 * torch.randn_like(parameter)
+
+
+def _errors(actual: Tensor, truth: Tensor) -> tuple[float, float]:
+    """The relative L2 error, and the worst in KernelBench's tolerances, where truth is finite."""
+    finite = truth.isfinite()
+    error, truth = (actual.double() - truth)[finite].abs(), truth[finite].abs()
+    if not error.any():
+        return 0, 0
+    relative = error.norm() / truth.norm().clamp_min(1e-300)
+    return relative.item(), (error / (1e-4 + 1e-4 * truth)).max().item()
+
+
+def _judge(name: str, actual: Tensor, truth: Tensor, eager: Tensor) -> float:
+    """The rule of docs/precision.md, with PyTorch's CPU result as the policy's."""
+    if actual.shape != truth.shape:
+        raise MismatchError(f"{name} has the shape {list(actual.shape)}, not {list(truth.shape)}")
+    exact = ~truth.isfinite() if eager.is_floating_point() else torch.ones_like(truth).bool()
+    exact |= ~actual.isfinite()
+    if not torch.allclose(actual[exact].double(), truth[exact].double(), 0, 0, equal_nan=True):
+        raise MismatchError(f"{name} differs in its integers, infinities or NaNs")
+    errors, own = _errors(actual, truth.double()), _errors(eager, truth.double())
+    limits = max(2e-5, 2 * own[0]), max(1, 3 * own[1])
+    for kind, error, limit in zip(("relative L2", "worst"), errors, limits, strict=True):
+        if error > limit:
+            raise MismatchError(f"{name} has a {kind} error of {error:.3g}, over {limit:.3g}")
+    return errors[0]
+
+
+def compare(
+    module: torch.nn.Module, inputs: Sequence[Any], imported: Imported, runner: Runner = simulate
+) -> float:
+    """Gives the largest relative L2 error of any output or state. Raises MismatchError."""
+    tensors = [x for x in pytree.tree_leaves(inputs) if torch.is_tensor(x)]
+    ports = {f"input_{n + 1}": x for n, x in enumerate(tensors)} | imported.extras | _stored(module)
+    with tempfile.TemporaryDirectory(prefix="kix-") as folder:
+        problem = Path(folder) / "problem.mlir"
+        problem.write_text(imported.text)
+        results = ports | runner(problem, ports)
+    seed = int(ports.get(SEED_KEY, 0))
+    truth, eager = (_run_eager(module, inputs, seed, wide) for wide in (True, False))
+    return max(_judge(name, results[name], truth[name], eager[name]) for name in truth)

@@ -1,0 +1,133 @@
+"""Shrinks a model file until the simulator can run it, by a rule that knows no problem.
+
+The knobs are the file's module-level integers and, where the file spells them out, the extents of
+its inputs. The largest is cut to about a quarter, or else to a half or three quarters, alone or with
+the others of its value. A step stands if the model still runs, costs less, and normalises no row so
+short that the result is noise. Knobs of 3 or less stay, unless the cost is far above the budget.
+"""
+
+import contextlib
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._pytree import tree_leaves
+
+from kix.importer import ModelFile, ModelFileError
+from kix.importer.recurrent import WholeRecurrences
+
+_PRODUCTS_PER_ELEMENT = 16  # What one element of traffic costs the simulator, in multiply-adds.
+_SHORTEST_ROW = 8
+_FAR_ABOVE = 20
+
+
+@dataclass(frozen=True)
+class Size:
+    settings: dict[str, int] = field(default_factory=dict)
+    # By input and dimension, the extents that are cut down.
+    crops: dict[tuple[int, int], int] = field(default_factory=dict)
+
+    def inputs(self, file: ModelFile) -> list[Any]:
+        inputs = file.inputs()
+        for (position, dimension), extent in self.crops.items():
+            inputs[position] = inputs[position].narrow(dimension, 0, extent).contiguous()
+        return inputs
+
+    def changed(self, knobs: Sequence[Any], value: int) -> "Size":
+        settings = {knob: value for knob in knobs if isinstance(knob, str)}
+        crops = {knob: value for knob in knobs if isinstance(knob, tuple)}
+        return Size(self.settings | settings, self.crops | crops)
+
+    def __str__(self) -> str:
+        crops = {f"input_{i + 1}[{d}]": n for (i, d), n in self.crops.items()}
+        return " ".join(f"{name}={value}" for name, value in (self.settings | crops).items())
+
+
+class _Cost(TorchDispatchMode):
+    total = 0
+    shortest_row = _SHORTEST_ROW
+
+    def __torch_dispatch__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        result = op(*args, **(kwargs or {}))
+        name = op._schema.name.partition("::")[2]
+        tensors = [x for x in tree_leaves((args, result)) if torch.is_tensor(x)]
+        if not op.is_view:
+            self.total += sum(tensor.numel() for tensor in tensors)
+        if name in ("native_batch_norm", "native_group_norm", "native_layer_norm"):
+            row = result[0].numel() // max(result[1].numel(), 1)
+            self.shortest_row = min(self.shortest_row, row)
+        elif name in ("mm", "bmm", "addmm", "baddbmm"):
+            self.total += result.numel() * tensors[-2].shape[-2] // _PRODUCTS_PER_ELEMENT
+        elif name == "convolution":
+            positions = (args[0] if args[6] else result).numel()
+            self.total += positions * args[1][0].numel() // _PRODUCTS_PER_ELEMENT
+        elif name == "rnn":
+            steps = args[0].shape[1 if args[-1] else 0]
+            self.total += steps * sum(weight.numel() for weight in args[2])
+        return result
+
+
+@dataclass(frozen=True)
+class _Measured:
+    size: Size
+    cost: int
+    shortest_row: int
+    knobs: dict[Any, int]
+
+
+def _measure(path: Path, size: Size) -> _Measured:
+    file = ModelFile(path, size.settings)
+    with torch.device("meta"):
+        inputs = size.inputs(file)
+        model = None
+        with contextlib.suppress(ModelFileError):
+            model = file.model()
+    model = model or file.model().to("meta")  # Some constructors read their tensors.
+    with torch.device("meta"), torch.no_grad(), WholeRecurrences(), _Cost() as cost:
+        outputs = model(*inputs)
+    if any(x.numel() == 0 for x in tree_leaves(outputs) if torch.is_tensor(x)):
+        raise ValueError("an output is empty")
+    knobs: dict[Any, int] = dict(file.integers())
+    named = set(knobs.values())
+    for position, tensor in enumerate(inputs):
+        for dimension, extent in enumerate(getattr(tensor, "shape", ())):
+            if extent not in named or (position, dimension) in size.crops:
+                knobs[position, dimension] = extent
+    return _Measured(size, cost.total, cost.shortest_row, knobs)
+
+
+def _step(path: Path, now: _Measured, knob: Any, least: int) -> _Measured | None:
+    value = now.knobs[knob]
+    equals = tuple(other for other in now.knobs if now.knobs[other] == value)
+    choices = (value // 4 | 1, value // 4, value // 2, value * 3 // 4)
+    # A small knob that hardly matters may well be a stride or a count of heads.
+    most_cost = now.cost * (0.999 if value > 16 else 0.9)
+    for smaller in dict.fromkeys(max(n, least) for n in choices):
+        for knobs in dict.fromkeys([(knob,), equals]):
+            with contextlib.suppress(Exception):  # Whatever the model raises at a size it refuses.
+                then = _measure(path, now.size.changed(knobs, smaller))
+                if then.cost > most_cost and len(equals) == 1:
+                    return None
+                if then.cost <= most_cost and then.shortest_row >= now.shortest_row:
+                    return then
+    return None
+
+
+def shrink(path: Path, budget: int) -> tuple[Size, int]:
+    """A size and its cost, which is within `budget` if the rule gets there."""
+    now = _measure(path, Size())
+    for kept, least, goal in ((3, 2, budget), (1, 1, budget * _FAR_ABOVE)):
+        settled: set[Any] = set()
+        while now.cost > goal:
+            open_knobs = [k for k, value in now.knobs.items() if value > kept and k not in settled]
+            if not open_knobs:
+                break
+            knob = max(open_knobs, key=now.knobs.__getitem__)
+            if then := _step(path, now, knob, least):
+                now = then
+            else:
+                settled.add(knob)
+    return now.size, now.cost

@@ -1,0 +1,209 @@
+"""kix-import, and what import_module promises its callers."""
+
+import functools
+import textwrap
+
+import pytest
+import torch
+from runners import Function, reference
+from torch import nn
+
+from kix.importer import SEED_KEY, ModelFile, UnsupportedError, import_file, import_module
+from kix.importer.cli import main
+from kix.kernelbench.comparison import compare
+from kix.kernelbench.shrinking import shrink
+
+TEMPLATE = """\
+import torch
+from torch import nn
+
+class Model(nn.Module):
+    def __init__(self, width):
+        super().__init__()
+        self.fc = nn.Linear(width, width)
+{init}
+    def forward(self, x):
+        return {forward}
+
+batch_size, width = 6, 4
+length = 2 * batch_size
+
+def get_inputs():
+    return [torch.randn(batch_size, length, width)]
+
+def get_init_inputs():
+    return [width]
+"""
+
+
+@pytest.fixture
+def model_file(tmp_path):
+    def write(forward="self.fc(x)", init=""):
+        path = tmp_path / "model.py"
+        path.write_text(TEMPLATE.format(forward=forward, init=textwrap.indent(init, " " * 8)))
+        return path
+
+    return write
+
+
+@pytest.fixture
+def run(capsys):
+    def run_main(*arguments):
+        status = main([str(argument) for argument in arguments])
+        printed = capsys.readouterr()
+        return status, printed.out + printed.err
+
+    return run_main
+
+
+def test_settings_reach_derived_variables_and_nothing_is_allocated(model_file, run, tmp_path):
+    out = tmp_path / "new" / "problem.mlir"
+    assert run(model_file(), "-o", out, "--set=batch_size=500000", "--set=width=1000000") == (0, "")
+    text = out.read_text()
+    assert "axes(batch_size = 500000, length = 1000000)" in text
+    assert '"fc.weight" f32[1000000, 1000000] uniform(-0.001' in text
+
+
+def test_axes_hold_at_other_values(model_file):
+    path = model_file("self.fc(x).flatten(1)[:, 3:].flip(1) / x.shape[1] ** 0.5")
+    imported = import_file(ModelFile(path))
+    assert "axes(batch_size = 6, length = 12)" in imported.text
+    for batch_size, length in [(1, 1), (3, 7)]:
+        file = ModelFile(path, {"batch_size": batch_size, "length": length})
+        settings = [f"batch_size={batch_size}", f"length={length}"]
+        compare(file.model(), file.inputs(), imported, functools.partial(reference, axes=settings))
+
+
+@pytest.mark.parametrize(
+    "forward",
+    [
+        "x + 1 if x.shape[1] > 8 else x - 1",
+        "x * length",
+        "x.split(5, 1)[-1]",
+        "sum(x[:, i] for i in range(x.shape[1]))",
+    ],
+)
+def test_a_variable_that_decides_the_trace_is_no_axis(model_file, forward):
+    assert "length" not in import_file(ModelFile(model_file(forward))).text
+
+
+def test_initializers_follow_the_constructor(model_file, run):
+    init = """
+self.scale = nn.Parameter(3 + 0.5 * torch.randn(width))
+self.register_buffer("mask", torch.ones(5, 5).triu(1))
+self.register_buffer("count", torch.tensor(7))
+nn.init.constant_(self.fc.bias, 0.25)
+"""
+    text = run(model_file(init=init))[1]
+    assert "kix.input f32[batch_size, length, 4] normal(0, 1)" in text
+    assert '"scale" f32[4] normal(3.0, 0.5)' in text
+    assert '"fc.bias" f32[4] constant(0.25)' in text
+    assert '"count" i64[] constant(7)' in text
+    assert "kix.triangle upper(" in text and 'key = "mask")' in text
+
+
+@pytest.mark.parametrize(
+    ("forward", "complaint"),
+    [
+        ("x.sort()[0]", "aten.sort.default"),
+        ("x.cfloat().real", "torch.complex64"),
+        ("x[x > 0]", "depends on data"),
+        ("x if x.sum() > 0 else -x", "cannot trace"),
+        ("nn.functional.max_pool1d(x, 2, return_indices=True)[1]", "only the main result"),
+        ("x @ x", "cannot trace"),
+    ],
+)
+def test_what_cannot_be_imported_is_named_with_its_line(model_file, run, forward, complaint):
+    path = model_file(forward)
+    status, message = run(path, "--no-axes")
+    assert status == 2
+    assert complaint in message and f"{path}:10: return {forward}" in message
+
+
+def test_bad_files_and_settings_are_refused(model_file, run, tmp_path):
+    out = tmp_path / "kept.mlir"
+    out.write_text("kept")
+
+    def complaint(*arguments):
+        status, message = run(*arguments, "-o", out)
+        assert status == 2 and out.read_text() == "kept"
+        return message
+
+    assert "cannot read" in complaint(tmp_path / "missing.py")
+    assert "no variable depth; its integers are batch_size," in complaint(
+        model_file(), "--set=depth=3"
+    )
+    assert "model.py:7" in complaint(model_file(), "--set=width=-1")
+    assert "model.py:10: " in complaint(model_file("(x"))
+    (tmp_path / "empty.py").write_text("")
+    assert "does not define Model" in complaint(tmp_path / "empty.py")
+
+
+class Stateful(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.first, self.second = nn.Linear(3, 3), nn.Linear(3, 3)
+        self.second.weight = self.first.weight
+        self.register_buffer("total", torch.ones(3))
+        self.previous = torch.randn(2, 3)
+
+    def forward(self, x):
+        earlier, self.previous = self.previous, self.second(self.first(x))
+        self.total = self.total + x.sum(0)
+        return earlier, nn.functional.dropout(self.total)
+
+
+def test_assigned_state_is_updated_and_the_module_is_left_alone():
+    module, inputs = Stateful(), [torch.randn(2, 3)]
+    previous, total, generator = module.previous, module.total, torch.get_rng_state()
+    imported = import_module(module, inputs)
+    assert module.previous is previous and module.total is total and total.eq(1).all()
+    assert "previous" not in module.state_dict() and torch.get_rng_state().equal(generator)
+    assert set(imported.updated) == {"previous", "total", SEED_KEY}
+    assert imported.extras["previous"] is previous
+    compare(module, inputs, imported, reference)
+
+
+def test_an_input_changed_in_place_is_a_last_output(tmp_path):
+    x = torch.tensor([1.0, 2, 4, 8])
+    imported = import_module(
+        Function(lambda k, x: {"sum": x.add_(x.flip(0)).sum(), "k": k}), [5, x]
+    )
+    assert imported.changed_inputs == [0] and imported.output_constants == {1: 5}
+    (tmp_path / "problem.mlir").write_text(imported.text)
+    results = reference(tmp_path / "problem.mlir", {"input_1": x})
+    assert results["out_1"] == 30 and results["out_2"].tolist() == [9, 6, 6, 9]
+
+
+def test_a_parameter_changed_in_place_is_refused():
+    module = Function(lambda x: x + module.weight.mul_(2))
+    module.weight = nn.Parameter(torch.ones(2))
+    with pytest.raises(UnsupportedError, match="changes the parameter weight"):
+        import_module(module, [torch.ones(2)])
+
+
+def test_autocast_inside_and_around_a_module():
+    layer, x = nn.Linear(4, 4), torch.randn(3, 4)
+    module = Function(torch.autocast("cpu")(lambda x: layer(x).softmax(1) + x))
+    module.layer = layer
+    imported = import_module(module, [x])
+    assert imported.text.count("dtype = bf16") == 3
+    compare(module, [x], imported, reference)
+    with torch.autocast("cpu"):
+        assert import_module(layer, [x]).text.count("dtype = bf16") == 3
+
+
+def test_a_graph_of_aten_operators():
+    module = nn.Sequential(nn.Conv1d(2, 4, 3), nn.GroupNorm(2, 4), nn.MaxPool1d(2), nn.Linear(3, 2))
+    inputs = [torch.randn(2, 2, 8)]
+    graph = torch.fx.experimental.proxy_tensor.make_fx(module)(*inputs)
+    compare(graph, inputs, import_module(graph, inputs), reference)
+
+
+def test_shrinking_keeps_the_model_valid(model_file):
+    path = model_file("self.fc(x).unflatten(2, (64, -1))")
+    path.write_text(path.read_text().replace("6, 4", "512, 4096"))
+    size, cost = shrink(path, 50_000)
+    assert cost <= 50_000 and size.settings["width"] % 64 == 0
+    file = ModelFile(path, size.settings)
+    assert file.model()(*size.inputs(file)).numel() > 0
