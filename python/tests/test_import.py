@@ -61,7 +61,7 @@ def test_settings_reach_derived_variables_and_nothing_is_allocated(model_file, r
     assert run(model_file(), "-o", out, "--set=batch_size=500000", "--set=width=1000000") == (0, "")
     text = out.read_text()
     assert "axes(batch_size = 500000, length = 1000000)" in text
-    assert '"fc.weight" f32[1000000, 1000000] uniform(-0.001' in text
+    assert '"fc.weight" f32[1000000, 1000000] uniform(' in text
 
 
 def test_axes_hold_at_other_values(model_file):

@@ -1,6 +1,6 @@
 """Each group of operators, imported and run on the float64 reference, must match PyTorch.
 
-This ties the importer and the reference to PyTorch. The C++ tests tie the compiler to the reference.
+This ties the importer and the reference to PyTorch; C++ tests tie the compiler to the reference.
 """
 
 import pytest

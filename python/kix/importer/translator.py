@@ -24,7 +24,8 @@ from kix.importer.registry import HANDLERS, Call
 
 _LIBRARY_FOLDERS = (os.path.dirname(torch.__file__) + os.sep, os.path.dirname(__file__) + os.sep)
 # The primitives in PyTorch's decompositions that mean what their namesakes in ATen do.
-_PRIMS = ["convert_element_type", "iota", "abs", "add", "sub", "mul", "neg", "exp", "log", "sqrt", "round", "where", "eq", "ne", "lt", "le", "gt", "ge"]
+_PRIMS = {"convert_element_type", "iota", "where", "eq", "ne", "lt", "le", "gt", "ge"}
+_PRIMS |= {"abs", "add", "sub", "mul", "neg", "exp", "log", "sqrt", "round"}
 _IN_PLACE_NAMES = {"__iand__": "__and__", "__ior__": "__or__", "__ixor__": "__xor__"}
 
 

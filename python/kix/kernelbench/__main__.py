@@ -26,7 +26,20 @@ from kix.toolchain import find_tool
 
 Row = dict[str, Any]
 
-_COLUMNS = ["problem", "name", "compiles", "import_s", "compile_s", "peak_mib", "check", "relative_l2", "check_s", "cost", "reduced_size", "error"]
+_COLUMNS = [
+    "problem",
+    "name",
+    "compiles",
+    "import_s",
+    "compile_s",
+    "peak_mib",
+    "check",
+    "relative_l2",
+    "check_s",
+    "cost",
+    "reduced_size",
+    "error",
+]
 
 
 def _cpu_seconds() -> float:
@@ -39,7 +52,13 @@ def compile_at_full_size(path: Path, options: argparse.Namespace) -> Row:
         problem, start = Path(temporary) / "problem.mlir", _cpu_seconds()
         problem.write_text(import_file(ModelFile(path)).text)
         imported = _cpu_seconds()
-        command = [find_tool("kix-opt"), problem, "--emit=case", "-o", Path(temporary) / "case"]
+        command: list[Any] = [
+            find_tool("kix-opt"),
+            problem,
+            "--emit=case",
+            "-o",
+            Path(temporary) / "case",
+        ]
         ended = subprocess.run(command, capture_output=True, text=True, check=False)
     if ended.returncode != 0:
         raise RuntimeError(ended.stderr.replace(temporary, "") or f"status {ended.returncode}")

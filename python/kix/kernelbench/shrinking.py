@@ -1,8 +1,8 @@
 """Shrinks a model file until the simulator can run it, by a rule that knows no problem.
 
 The knobs are the file's module-level integers and, where the file spells them out, the extents of
-its inputs. The largest is cut to about a quarter, or else to a half or three quarters, alone or with
-the others of its value. A step stands if the model still runs, costs less, and normalises no row so
+its inputs. The largest is cut to about a quarter, a half or three quarters, alone or with the
+others of its value. A step stands if the model still runs, costs less, and normalises no row so
 short that the result is noise. Knobs of 3 or less stay, unless the cost is far above the budget.
 """
 
