@@ -28,6 +28,13 @@ Knobs knobsFromJson(const Json &object, const std::string &place) {
 
 } // namespace
 
+Knobs changesFrom(const Knobs &usual, Knobs knobs) {
+  std::erase_if(knobs, [&](const auto &knob) {
+    return usual.contains(knob.first) && usual.at(knob.first) == knob.second;
+  });
+  return knobs;
+}
+
 Json toJson(const Schedule &schedule) {
   return {{"version", kScheduleVersion}, {"graph", schedule.graph}, {"regions", schedule.regions}};
 }

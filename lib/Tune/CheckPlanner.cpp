@@ -8,10 +8,14 @@ namespace {
 // Sizes are chosen by a rough cost, not by the clock, so that every machine checks the same ones.
 constexpr double kSmallSeconds = 1.5;
 constexpr double kStructureSeconds = 1.0;
+/// A length that is summed over must stay long enough for rings to wrap.
+constexpr double kStructureLengthSeconds = 4.0;
 constexpr double kArithmeticSeconds = 0.4;
 /// Past this, even a contraction or a sequence is shortened.
 constexpr double kLongestSeconds = 12;
 constexpr double kCompileSeconds = 600;
+/// A step of a recurrence costs the simulator far more than its arithmetic suggests.
+constexpr int64_t kStructureSequence = 48;
 constexpr int64_t kShortSequence = 3;
 
 /// Of one run on the simulator.
@@ -112,6 +116,17 @@ void CheckPlanner::shrink(CompileOptions &reduced, Step step, bool accumulating,
   }
 }
 
+void CheckPlanner::limitSequences(CompileOptions &reduced, int64_t steps) const {
+  if (std::ranges::count(graph.ops, std::string("rnn"), &GraphOp::kind) == 0)
+    return;
+  for (const Axis &axis : axes) {
+    CompileOptions shorter = reduced;
+    shorter.axes[axis.name] = std::min(shorter.axes[axis.name], steps);
+    if (axis.accumulates && !axis.sizesParameters && isLegal(shorter))
+      reduced = shorter;
+  }
+}
+
 CompileOptions CheckPlanner::withFewerSms() const {
   int cluster = 1;
   for (const Launch &launch : full.program.launches)
@@ -141,8 +156,9 @@ PlannedCheck CheckPlanner::fullSize() const { return plan("full size", options);
 
 PlannedCheck CheckPlanner::onFewerSms(const char *purpose, Step step) const {
   CompileOptions reduced = withFewerSms();
+  limitSequences(reduced, kStructureSequence);
   shrink(reduced, step, false, kStructureSeconds);
-  shrink(reduced, step, true, kStructureSeconds);
+  shrink(reduced, step, true, kStructureLengthSeconds);
   return plan(purpose, reduced);
 }
 
@@ -167,15 +183,8 @@ PlannedCheck CheckPlanner::arithmetic() const {
 }
 
 std::optional<PlannedCheck> CheckPlanner::shortSequence() const {
-  if (std::ranges::count(graph.ops, std::string("rnn"), &GraphOp::kind) == 0)
-    return std::nullopt;
   CompileOptions reduced = options;
-  for (const Axis &axis : axes) {
-    CompileOptions shorter = reduced;
-    shorter.axes[axis.name] = std::min(shorter.axes[axis.name], kShortSequence);
-    if (axis.accumulates && !axis.sizesParameters && isLegal(shorter))
-      reduced = shorter;
-  }
+  limitSequences(reduced, kShortSequence);
   if (reduced.axes == options.axes)
     return std::nullopt;
   shrink(reduced, halveRagged, false, kSmallSeconds);

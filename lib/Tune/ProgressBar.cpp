@@ -36,12 +36,13 @@ ProgressBar::~ProgressBar() {
 
 void ProgressBar::update(const Progress &progress) {
   std::lock_guard lock(mutex);
-  bool isNews =
-      progress.stage != shown.stage || progress.bestMicroseconds.value_or(HUGE_VAL) <
-                                           0.995 * shown.bestMicroseconds.value_or(HUGE_VAL);
-  if (columns == 0 && !isNews)
-    return;
+  bool gained = progress.bestMicroseconds.value_or(HUGE_VAL) < 0.995 * printedBest;
+  bool movedOn = progress.stage != shown.stage && progress.trials != printedTrials;
   shown = progress;
+  if (columns == 0 && !gained && !movedOn)
+    return;
+  printedBest = progress.bestMicroseconds.value_or(HUGE_VAL);
+  printedTrials = progress.trials;
   draw();
 }
 

@@ -24,14 +24,6 @@ std::optional<Schedule> completeIfLegal(Compiler &compiler, const CompileOptions
   }
 }
 
-/// The knobs that differ from the usual ones.
-Knobs changesFrom(const Knobs &usual, Knobs knobs) {
-  std::erase_if(knobs, [&](const auto &knob) {
-    return usual.contains(knob.first) && usual.at(knob.first) == knob.second;
-  });
-  return knobs;
-}
-
 } // namespace
 
 Track regionTrack(Compiler &compiler, const CompileOptions &options, Schedule base,
@@ -138,6 +130,7 @@ std::optional<double> ScheduleSearch::predictedBest() const {
 
 void ScheduleSearch::run(double deadline) {
   announce("default schedule");
+  result.defaults = defaultSchedule;
   result.defaultTrial = tryWhole(defaultSchedule, kNoDeadline);
   if (!result.defaultTrial.decided())
     return;

@@ -7,7 +7,7 @@
 namespace kix::tune {
 namespace {
 
-constexpr double kSearchShare = 2.0 / 3;
+constexpr double kSearchShare = 0.5;
 /// On a GPU, programs this close to the best are timed again in turns.
 constexpr double kCloseCall = 0.03;
 constexpr size_t kMostFinalists = 3;

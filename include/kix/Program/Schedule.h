@@ -20,6 +20,9 @@ struct Schedule {
   bool operator==(const Schedule &) const = default;
 };
 
+/// Those of `knobs` that `usual` lacks, or gives another value.
+Knobs changesFrom(const Knobs &usual, Knobs knobs);
+
 Json toJson(const Schedule &schedule);
 /// Throws an InputError that starts with `origin`.
 Schedule scheduleFromJson(const Json &document, const std::string &origin);

@@ -44,6 +44,7 @@ private:
   void studyAxes();
   bool isLegal(const CompileOptions &reduced) const;
   void shrink(CompileOptions &reduced, Step step, bool accumulating, double seconds) const;
+  void limitSequences(CompileOptions &reduced, int64_t steps) const;
   CompileOptions withFewerSms() const;
   PlannedCheck onFewerSms(const char *purpose, Step step) const;
   PlannedCheck plan(const char *purpose, const CompileOptions &reduced) const;

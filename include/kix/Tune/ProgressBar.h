@@ -30,6 +30,8 @@ private:
 
   std::mutex mutex;
   Progress shown;
+  double printedBest = HUGE_VAL;
+  int printedTrials = 0;
   std::condition_variable_any sleeper;
   std::jthread clock;
 };

@@ -17,7 +17,7 @@ struct Progress {
 
 struct TuneOptions {
   CompileOptions compile;
-  /// The search ends after two thirds of it; the rest is for confirming and checking the winner.
+  /// The search ends after half of it; the rest is for confirming and checking the winner.
   double budgetSeconds = 60;
   int trialsPerKernel = 30;
   /// For one compile, estimate or measurement.
@@ -45,6 +45,7 @@ struct TuneResult {
   std::vector<Contender> failures;
   /// On a GPU, timed in turns with the finalists.
   std::map<std::string, TrialResult> baselines;
+  Schedule defaults;
   Trial defaultTrial;
   int trials = 0;
   int resumed = 0;

@@ -168,10 +168,15 @@ void print(const Outcome &outcome, const OpenProblem &problem) {
 
   const Schedule &schedule = result.finalists.front().schedule;
   line("winner", "--schedule " + outcome.schedule.string());
-  if (!schedule.graph.empty())
-    line("", "graph:" + spelled(schedule.graph));
+  line("", schedule == result.defaults ? "the default schedule" : "the default schedule, but for");
+  auto showChanges = [&](const std::string &part, const Knobs &usual, const Knobs &knobs) {
+    if (Knobs changes = changesFrom(usual, knobs); !changes.empty())
+      line("", concat("  ", part, ":", spelled(changes)));
+  };
+  showChanges("graph", result.defaults.graph, schedule.graph);
+  Schedule defaults = result.defaults;
   for (const auto &[region, knobs] : schedule.regions)
-    line("", region + ":" + spelled(knobs));
+    showChanges(region, defaults.regions[region], knobs);
   line("check", "passed");
   for (const std::string &summary : summarize(outcome.verdict().details))
     line("", summary);

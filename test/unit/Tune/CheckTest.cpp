@@ -98,6 +98,7 @@ TEST_F(ScheduleCheck, ARecurrenceIsAlsoCheckedOnAShortSequence) {
   compiler.uses["rows"] = {true};
   compiler.defaults["rows"] = 512;
   EXPECT_THAT(run(), ElementsAre("structure", "arithmetic", "short sequence"));
+  EXPECT_EQ(axesOf(0).at("rows"), 48);
   EXPECT_EQ(axesOf(1).at("rows"), 512);
   EXPECT_EQ(axesOf(2).at("rows"), 3);
   EXPECT_EQ(axesOf(2).at("depth"), 1024);

@@ -74,7 +74,7 @@ TEST_F(Tuner, ATrialThatTheBudgetCutsShortIsNotHeldAgainstIt) {
   options.budgetSeconds = 30;
   compiler.onCompile = [&](const Schedule &part, double seconds) {
     if (part.regions.size() == 1) {
-      EXPECT_LE(seconds, 20);
+      EXPECT_LE(seconds, 15);
       throw CompileTimeout("slow");
     }
   };
@@ -358,13 +358,14 @@ TEST(ProgressBar, IsPlainWhenPipedAndOneLineOnATerminal) {
     std::ostringstream out;
     {
       ProgressBar bar(out, columns, "gemm\033[2J", 600, true);
-      for (int trial : {1, 2})
-        bar.update({"kernels", trial, 1520});
+      bar.update({"graph choices", 1, 1520});
+      bar.update({"kernels", 1, 1520});
+      bar.update({"kernels", 2, 1520});
     }
     return out.str();
   };
   EXPECT_THAT(show(0), testing::MatchesRegex("gemm \\[2J: 1 trial, best 1.520 ms estimated, "
-                                             "[0-9]+ s left: kernels\n"));
+                                             "[0-9]+ s left: graph choices\n"));
   EXPECT_THAT(show(50), testing::AllOf(HasSubstr("\r\033[K[............] 2 trials, best 1.520 ms"),
                                        Not(HasSubstr("kernels")), Not(HasSubstr("\n"))));
 }
