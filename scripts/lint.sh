@@ -15,4 +15,6 @@ sources '*.py' | xargs -0 "$python" -m ruff format -q --check --config python/py
 (cd python && "$python" -m mypy)
 
 echo "lint: clang-tidy"
-sources '*.cpp' | xargs -0 -n 4 -P "$(nproc)" clang-tidy-22 -p build --quiet
+ninja -C build KixTidyScope >/dev/null
+sources '*.cpp' | xargs -0 -n 4 -P "$(nproc)" \
+  clang-tidy-22 -p build --quiet --load=build/scripts/tidy/libKixTidyScope.so

@@ -1,16 +1,19 @@
 #!/usr/bin/env bash
 # Installs what kix needs and this machine lacks, and says what it does.
 #   setup.sh          Debian packages, and CUDA's tools and headers where there is no toolkit
-#   setup.sh python   also a virtual environment with PyTorch, for the importer and its tests
+#   setup.sh python   also the linters, and a virtual environment with PyTorch
 set -euo pipefail
 cd "$(dirname "$0")/.."
 
 debian_packages=(
   ca-certificates ccache cmake ninja-build
-  clang-22 clang-format-22 clang-tidy-22 lld-22 llvm-22-dev llvm-22-tools libmlir-22-dev mlir-22-tools
+  clang-22 lld-22 llvm-22-dev llvm-22-tools libmlir-22-dev mlir-22-tools
   libcli11-dev libgmock-dev libgtest-dev libssl-dev libyaml-cpp-dev libzstd-dev nlohmann-json3-dev
   python3 python3-venv
 )
+if [[ ${1:-} == python ]]; then
+  debian_packages+=(clang-format-22 clang-tidy-22 libclang-22-dev)
+fi
 cuda_prefix=$PWD/.toolchain/cuda
 
 say() { echo "setup: $*" >&2; }
