@@ -244,13 +244,15 @@ LogicalResult KernelLowering::lowerOp(Operation *op) {
     return lower(cast<scf::IfOp>(op));
   if (isa<arith::ArithDialect, math::MathDialect>(op->getDialect()) || isa<tile::RoundOp>(op))
     return lowerElementwise(op);
+  if (isa<tile::WriteOp, tile::SendOp, tile::PostOp, tile::RequestOp, tile::ReceiveOp>(op))
+    return lowerTransfer(op);
 
   bool known = true;
   TypeSwitch<Operation *>(op)
       .Case<tile::LoadOp, tile::StoreOp, tile::ReadOp, tile::IndexOp, tile::InsideOp,
             tile::ReduceOp, tile::ScanOp, tile::ConvertOp, tile::AcquireOp, tile::PublishOp,
-            tile::TakeOp, tile::ReleaseOp, tile::PartOp, tile::SliceOp, tile::DotOp, tile::AwaitOp, tile::MmaOp>(
-          [&](auto typed) { lower(typed); })
+            tile::TakeOp, tile::ReleaseOp, tile::PartOp, tile::SliceOp, tile::DotOp, tile::AwaitOp,
+            tile::MmaOp>([&](auto typed) { lower(typed); })
       .Case([&](tile::CopyOp copy) { copy.usesTma() ? copyByTma(copy) : copyByThreads(copy); })
       .Case([&](tile::ExchangeOp exchange) {
         exchange.getBuffer() ? exchangeInGrid(exchange) : exchangeInCluster(exchange);

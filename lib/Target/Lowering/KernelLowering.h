@@ -155,8 +155,21 @@ private:
 
   // LowerCtaExchange.cpp
   void setUpClusterExchanges();
+  /// Takes a send or an exchange, and returns the side and the parity to receive by.
+  Values sendToCluster(mlir::Operation *op);
+  Values receiveFromCluster(mlir::Operation *op, mlir::ValueRange sideAndParity);
   void exchangeInCluster(tile::ExchangeOp op);
+
+  // LowerTransfers.cpp
+  void post(const Array &mailbox, llvm::ArrayRef<ElementAddress> addresses, mlir::Value tile);
+  Values poll(const Array &mailbox, llvm::ArrayRef<ElementAddress> addresses,
+              mlir::ValueRange words);
+  Values collect(const Array &mailbox, llvm::ArrayRef<ElementAddress> addresses,
+                 mlir::ValueRange firstTry);
   void exchangeInGrid(tile::ExchangeOp op);
+  mlir::LogicalResult lowerTransfer(mlir::Operation *op);
+  /// Lowers the conversion if `movmatrix` can do it.
+  bool transposeInWarps(tile::ConvertOp op);
 
   // LowerRings.cpp
   void setUpRings();
@@ -166,6 +179,7 @@ private:
   std::pair<mlir::Value, mlir::Value> advance(const RingCursor &cursor, int64_t depth);
   mlir::Value barrierAddress(tile::RingOp ring, mlir::Value slot, bool full);
   void waitFor(mlir::Value barrier, mlir::Value parity);
+  void arriveByWarps(mlir::Value slot, bool full);
   mlir::Value leader();
   TensorMapArgument tensorMapOf(tile::CopyOp op);
   void copyByTma(tile::CopyOp op);

@@ -326,6 +326,8 @@ void KernelLowering::lower(tile::ConvertOp op) {
   Layout result = tile::layoutOf(to);
   if (source.lanes == result.lanes && source.warps == result.warps)
     return pickRegisters(op.getSource(), op, {});
+  if (transposeInWarps(op))
+    return;
 
   int64_t exchanging = 1;
   for (auto [bit, basis] : llvm::enumerate(source.warps))

@@ -125,6 +125,8 @@ void KernelLowering::lower(tile::AcquireOp op) {
 }
 
 void KernelLowering::lower(tile::PublishOp op) {
+  if (op.getWritten())
+    return arriveByWarps(op.getSlot(), /*full=*/true);
   if (!op.getThreadCopies())
     return;
   InlinePtx ptx;
@@ -143,11 +145,14 @@ void KernelLowering::lower(tile::TakeOp op) {
 void KernelLowering::lower(tile::ReleaseOp op) {
   if (op.getFence())
     InlinePtx().emit(b, "fence.proxy.async.shared::cta;");
+  arriveByWarps(op.getSlot(), /*full=*/false);
+}
+
+void KernelLowering::arriveByWarps(Value slot, bool full) {
   synchronize(1);
   InlinePtx ptx;
   std::string guard = ptx.guard(b.test({-(threadSymbol() % tile::kWarpSize)}));
-  std::string barrier = ptx.input(
-      barrierAddress(tile::ringOf(op.getSlot()), registersOf(op.getSlot())[0], /*full=*/false));
+  std::string barrier = ptx.input(barrierAddress(tile::ringOf(slot), registersOf(slot)[0], full));
   ptx.emit(b, guard + "mbarrier.arrive.shared::cta.b64 _, [" + barrier + "];");
 }
 

@@ -123,6 +123,7 @@ private:
   LogicalResult deriveFill(AcquireOp acquire) {
     int64_t bytes = 0;
     bool threadCopies = false;
+    bool written = false;
     PublishOp publish;
     for (Operation *op = acquire; op && !publish; op = op->getNextNode()) {
       if (auto copy = dyn_cast<CopyOp>(op); copy && slotOf(copy.getTarget()) == acquire.getSlot()) {
@@ -134,17 +135,27 @@ private:
           threadFilledParts.insert(partOf(copy.getTarget()).getIndex());
         }
       }
+      if (auto write = dyn_cast<WriteOp>(op);
+          write && slotOf(write.getTarget()) == acquire.getSlot()) {
+        filled.insert(write);
+        written = true;
+        threadFilledParts.insert(partOf(write.getTarget()).getIndex());
+      }
       if (isa<PublishOp>(op) && op->getOperand(0) == acquire.getSlot())
         publish = cast<PublishOp>(op);
     }
-    if (!publish || (bytes == 0 && !threadCopies))
-      return acquire.emitOpError("expects copies to its slot and then a publish, in its block");
+    if (!publish || written == (bytes != 0 || threadCopies))
+      return acquire.emitOpError(
+          "expects copies to its slot and then a publish, in its block, or writes and no copies");
     acquire.setBytes(bytes);
     publish.setThreadCopies(threadCopies);
+    publish.setWritten(written);
     usesTma |= bytes != 0;
 
     uint64_t arrivals =
         (bytes != 0 ? 1 : 0) + (threadCopies ? warpsRunning(acquire) * kWarpSize : 0);
+    if (written)
+      arrivals = warpsRunning(acquire);
     if (ring.getFillers().value_or(arrivals) != arrivals)
       return acquire.emitOpError("must fill its slot by the same mechanisms as the ring's others");
     ring.setFillers(arrivals);
@@ -158,7 +169,7 @@ private:
         if (!isa<SharedType>(operand.getType()) || ringOf(operand) != ring)
           continue;
         isRead |= isa<ReadOp>(op);
-        if (isa<CopyOp>(op) && !filled.contains(op))
+        if (isa<CopyOp, WriteOp>(op) && !filled.contains(op))
           return op->emitOpError("must be between its slot's acquire and publish, in their block");
         if (isa<DotOp>(op) && threadFilledParts.contains(partOf(operand).getIndex()))
           return op->emitOpError("cannot read a matrix that TMA did not write");

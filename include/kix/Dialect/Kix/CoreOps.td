@@ -178,7 +178,8 @@ def Kix_RegionKind : I32EnumAttr<"RegionKind", "what a fused region computes", [
     I32EnumAttrCase<"Map", 0, "map">, I32EnumAttrCase<"Update", 1, "update">,
     I32EnumAttrCase<"Fold", 2, "fold">, I32EnumAttrCase<"Rows", 3, "rows">,
     I32EnumAttrCase<"Prefix", 4, "prefix">, I32EnumAttrCase<"Contract", 5, "contract">,
-    I32EnumAttrCase<"Chain", 6, "chain">, I32EnumAttrCase<"Recur", 7, "recur">]> {
+    I32EnumAttrCase<"Chain", 6, "chain">, I32EnumAttrCase<"Recur", 7, "recur">,
+    I32EnumAttrCase<"Resident", 8, "resident">, I32EnumAttrCase<"Stack", 9, "stack">]> {
   let cppNamespace = "::kix";
 }
 
@@ -191,8 +192,11 @@ def Kix_FusedOp : Kix_Op<"fused", [Pure, NoRegionArguments]> {
     - `map`: maps of one shape. `update`: maps of any shapes, each of which replaces a state.
     - `fold`, `prefix`, `contract`: that op, then maps of its result's shape (the epilogue).
     - `rows`: folds of one shape and extents, maps of that shape, and maps over both together.
+    - `resident`: a fold, maps of its shape, and maps with one more dimension, along the fold's rows.
     - `chain`: two contractions, of which the second reads the first at any index, then an epilogue.
     - `recur`: that op alone.
+    - `stack`: recurrences with one cell. Each may follow the contraction that its cell alone reads,
+      of the recurrence before it or, for the first, of anything. Then maps of results' last steps.
 
     ```mlir
     %y = kix.fused contract "0.matmul" : tensor<8x4xf32> {

@@ -27,8 +27,8 @@ def Tile_AcquireOp : Tile_Op<"acquire"> {
 
 def Tile_PublishOp : Tile_Op<"publish"> {
   let summary = "Hands a slot to the consumer, as soon as its copies land";
-  let description = [{ Derived: whether threads copy to it by `cp.async`. }];
-  let arguments = (ins Tile_SlotType:$slot, UnitAttr:$thread_copies);
+  let description = [{ Derived: whether threads copy to it by `cp.async`, or write to it. }];
+  let arguments = (ins Tile_SlotType:$slot, UnitAttr:$thread_copies, UnitAttr:$written);
   let assemblyFormat = "$slot attr-dict";
 }
 

@@ -45,7 +45,7 @@ def Tile_KernelOp : Tile_Op<"kernel", [Symbol, IsolatedFromAbove, NoTerminator, 
                        OptionalAttr<ConfinedAttr<I64Attr, [IntPositive]>>:$ctas,
                        OptionalAttr<ConfinedAttr<I64Attr, [IntPositive]>>:$steps,
                        OptionalAttr<ConfinedAttr<I64Attr, [IntPositive]>>:$occupancy,
-                       OptionalAttr<ConfinedAttr<I64Attr, [IntPositive, IntMaxValue<8>]>>:$cluster,
+                       OptionalAttr<ConfinedAttr<I64Attr, [IntPositive, IntMaxValue<16>]>>:$cluster,
                        OptionalAttr<StrAttr>:$region_key);
   let regions = (region SizedRegion<1>:$region);
   let assemblyFormat = [{
@@ -192,8 +192,9 @@ def Tile_ConvertOp : Tile_Op<"convert", [Pure, SameOperandsAndResultElementType,
                                          SameOperandsAndResultShape]> {
   let summary = "Changes a tile's layout";
   let description = [{
-    Free if only registers differ. Otherwise the tile passes through shared memory of its own size,
-    padded against bank conflicts, between barriers of the fewest warps that exchange data.
+    Free if only registers differ, and `movmatrix` if it transposes an accumulator's 8 x 8 matrices.
+    Otherwise the tile passes through shared memory of its own size, padded against bank conflicts,
+    between barriers of the fewest warps that exchange data.
   }];
   let arguments = (ins Tile_Tile:$source);
   let results = (outs Tile_Tile:$result);
@@ -246,5 +247,6 @@ def Tile_ExtractOp : Tile_Op<"extract", [Pure, SameOperandsAndResultElementType]
 }
 
 include "kix/Dialect/Tile/TileAsyncOps.td"
+include "kix/Dialect/Tile/TileTransferOps.td"
 
 #endif // KIX_TILE_OPS_TD

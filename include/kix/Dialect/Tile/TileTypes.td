@@ -77,7 +77,7 @@ def Tile_SlotType : TypeDef<Tile_Dialect, "Slot"> {
 
 def Tile_FutureType : TypeDef<Tile_Dialect, "Future"> {
   let mnemonic = "future";
-  let summary = "A tile that the tensor cores may still be writing";
+  let summary = "A tile that the tensor cores, or other CTAs, may still be writing";
   let parameters = (ins "::mlir::RankedTensorType":$tile);
   let assemblyFormat = "`<` $tile `>`";
 }
