@@ -49,6 +49,7 @@ public:
   mlir::Value valueUnless(mlir::Value tile, llvm::ArrayRef<mlir::AffineExpr> conditions,
                           mlir::TypedAttr otherwise);
   mlir::Value constant(mlir::TypedAttr value);
+  mlir::Value inside(llvm::ArrayRef<mlir::AffineExpr> conditions);
   /// An integer tile of an expression of the placement's coordinates and symbols.
   mlir::Value index(mlir::AffineExpr expr, mlir::Type element);
   /// Accesses a buffer at expressions of the placement's coordinates and symbols.
@@ -61,9 +62,10 @@ public:
 private:
   mlir::Value emit(mlir::Operation *scalarOp);
   mlir::Value emitRead(ReadOp read);
+  mlir::Value emitInlinedFold(ReadOp read, FoldOp fold);
   /// Makes the tile of each of its reads known.
   void emitStencil(const Stencil &stencil);
-  mlir::Value inside(llvm::ArrayRef<mlir::AffineExpr> conditions);
+
   /// Expressions of a body's indices and its own symbols, as expressions of the placement's.
   llvm::SmallVector<mlir::AffineExpr> place(llvm::ArrayRef<mlir::AffineExpr> exprs,
                                             size_t dataSymbols = 0) const;

@@ -34,7 +34,8 @@ public:
   llvm::StringRef key() const { return op().getKey(); }
   FusedOp op() const { return fused; }
 
-  /// The ops that are not maps, in order: none, one, the folds of rows, or the two of a chain.
+  /// In order: none, one, the folds of rows, or the two of a chain. Maps, inlined folds and the
+  /// folds of a contraction's epilogue are not among them.
   llvm::ArrayRef<mlir::Operation *> mainOps() const { return mains; }
   llvm::ArrayRef<Output> outputs() const { return stored; }
 

@@ -70,6 +70,26 @@ SmallVector<AffineExpr> dimExprs(size_t count, MLIRContext *context, size_t firs
   return dims;
 }
 
+DimSet longDimsOf(ArrayRef<int64_t> shape) {
+  DimSet dims = 0;
+  for (auto [dim, extent] : llvm::enumerate(shape))
+    dims |= DimSet(extent != 1) << dim;
+  return dims;
+}
+
+FoldDemands FoldDemands::of(FusedOp region) {
+  FoldDemands demands;
+  if (region.getKind() != RegionKind::ContractFolds)
+    return demands;
+  for (FoldOp fold : region.getOps<FoldOp>()) {
+    if (fold.getInParts())
+      demands.inParts.push_back(longDimsOf(fold.getExtents()));
+    else if (!fold.getInlined())
+      demands.whole |= longDimsOf(fold.getExtents());
+  }
+  return demands;
+}
+
 Access Access::of(Value tensor, AffineMap map, ArrayRef<int64_t> space) {
   Access access;
   access.offset = simplify(linearize(map.getResults(), extentsOf(tensor), map.getContext()),

@@ -18,6 +18,25 @@ inline int64_t tensorBytesOf(mlir::Value tensor) {
 llvm::SmallVector<mlir::AffineExpr> dimExprs(size_t count, mlir::MLIRContext *context,
                                              size_t first = 0);
 
+/// Whether a family can compile some ops together, and whether that is likely to be faster.
+enum class Fit : uint8_t { None, Poor, Good };
+
+/// Dimensions of a contraction's result, one bit for each.
+using DimSet = uint64_t;
+
+/// What the folds in a contraction's epilogue ask of its tiles.
+struct FoldDemands {
+  /// One tile must hold all of these.
+  DimSet whole = 0;
+  /// What each fold `in_parts` folds.
+  llvm::SmallVector<DimSet, 2> inParts;
+
+  static FoldDemands of(FusedOp region);
+};
+
+/// The dimensions whose extent is not 1.
+DimSet longDimsOf(llvm::ArrayRef<int64_t> shape);
+
 /// A tensor, indexed from an iteration space.
 struct Access {
   mlir::AffineExpr offset; ///< Row-major, in elements.

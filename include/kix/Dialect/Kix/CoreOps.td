@@ -77,9 +77,13 @@ def Kix_FoldOp : Kix_CoreOp<"fold"> {
     - `argmax` and `argmin` give an i64: the row-major position in `extents` of the first extreme
       element. NaN counts as the most extreme.
     - `moments` gives two results: the mean, and the variance without Bessel's correction.
+
+    Fusion sets two attributes, which change no value. An `inlined` fold is computed anew wherever
+    its region reads it, at any index. For a fold `in_parts`, each tile of a contraction leaves a
+    part, and a later kernel merges them.
   }];
   let arguments = (ins Kix_Combiner:$combiner, DenseI64ArrayAttr:$extents,
-                       OptionalAttr<StrAttr>:$origin);
+                       OptionalAttr<StrAttr>:$origin, UnitAttr:$inlined, UnitAttr:$in_parts);
   let results = (outs Variadic<AnyStaticShapeTensor>:$results);
   let regions = (region SizedRegion<1>:$body);
   let assemblyFormat = "$combiner `over` $extents attr-dict `:` type($results) $body";
@@ -179,7 +183,8 @@ def Kix_RegionKind : I32EnumAttr<"RegionKind", "what a fused region computes", [
     I32EnumAttrCase<"Fold", 2, "fold">, I32EnumAttrCase<"Rows", 3, "rows">,
     I32EnumAttrCase<"Prefix", 4, "prefix">, I32EnumAttrCase<"Contract", 5, "contract">,
     I32EnumAttrCase<"Chain", 6, "chain">, I32EnumAttrCase<"Recur", 7, "recur">,
-    I32EnumAttrCase<"Resident", 8, "resident">, I32EnumAttrCase<"Stack", 9, "stack">]> {
+    I32EnumAttrCase<"Resident", 8, "resident">, I32EnumAttrCase<"Stack", 9, "stack">,
+    I32EnumAttrCase<"ContractFolds", 10, "contract_folds">, I32EnumAttrCase<"Join", 11, "join">]> {
   let cppNamespace = "::kix";
 }
 
@@ -191,12 +196,16 @@ def Kix_FusedOp : Kix_Op<"fused", [Pure, NoRegionArguments]> {
 
     - `map`: maps of one shape. `update`: maps of any shapes, each of which replaces a state.
     - `fold`, `prefix`, `contract`: that op, then maps of its result's shape (the epilogue).
+    - `contract_folds`: a contraction, then maps and folds that keep its rank, with extent 1 along
+      what has been folded. A fold's `extents` have that rank too, with 1 along what it keeps.
     - `rows`: folds of one shape and extents, maps of that shape, and maps over both together.
     - `resident`: a fold, maps of its shape, and maps with one more dimension, along the fold's rows.
     - `chain`: two contractions, of which the second reads the first at any index, then an epilogue.
     - `recur`: that op alone.
     - `stack`: recurrences with one cell. Each may follow the contraction that its cell alone reads,
       of the recurrence before it or, for the first, of anything. Then maps of results' last steps.
+    - `join`: a concatenation that needs no kernel. Each tensor that it reads has the result's shape
+      and shares its buffer, and was written only where it is read.
 
     ```mlir
     %y = kix.fused contract "0.matmul" : tensor<8x4xf32> {
@@ -215,7 +224,7 @@ def Kix_FusedOp : Kix_Op<"fused", [Pure, NoRegionArguments]> {
 
 def Kix_StoreOp : Kix_Op<"store", [Pure, Terminator, HasParent<"FusedOp">]> {
   let summary = "Ends a fused region with its results";
-  let description = [{ `result[map(i...)] = value[i...]`, where each map is one to one and onto. }];
+  let description = [{ `result[map(i...)] = value[i...]`, where each map is one to one. }];
   let arguments = (ins Variadic<AnyStaticShapeTensor>:$values, AffineMapArrayAttr:$maps);
   let assemblyFormat = "$values `:` type($values) `at` $maps attr-dict";
 }
