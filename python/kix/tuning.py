@@ -1,0 +1,66 @@
+"""`kix.tune`: searches for a module's fastest schedule, then compiles it."""
+
+import hashlib
+import json
+import os
+from pathlib import Path
+
+import torch
+from torch import Tensor, nn
+from torch.utils import _pytree as pytree
+
+from kix import module as compiling
+from kix.toolchain import run_tool
+
+
+class TuningError(RuntimeError):
+    """No schedule passed its check."""
+
+
+def tune(
+    module: nn.Module,
+    example_inputs: object,
+    budget: float | str = 60,
+    *,
+    precision: str = "eager",
+    device: str | torch.device = "auto",
+    store: str | os.PathLike[str] | None = None,
+) -> compiling.CompiledModule:
+    """Runs `kix-tune run` for `budget` (seconds, or text such as "5m") and records the winner.
+
+    The result's `tuning` is that command's entry for the problem, with `file` added: the problem,
+    kept in the store for `kix-tune emit`. For CPU tensors its time is an estimate.
+    """
+    if isinstance(module, compiling.CompiledModule):
+        module = module.original
+    options = compiling.Options.of(precision, device, store=store)
+    args, kwargs = compiling.as_arguments(example_inputs)
+    inputs = [leaf for leaf in pytree.tree_leaves((args, kwargs)) if isinstance(leaf, Tensor)]
+    place = compiling.device_of([*inputs, *module.parameters(), *module.buffers()])
+    simulated = options.simulates(place)
+
+    problem = compiling.trace(module, args, kwargs).text
+    digest = hashlib.sha256(problem.encode()).hexdigest()[:16]
+    file = (options.store or Path(".kix").resolve()) / "problems" / f"{digest}.mlir"
+    file.parent.mkdir(parents=True, exist_ok=True)
+    partial = file.with_suffix(f".{os.getpid()}.partial")
+    partial.write_text(problem, encoding="utf-8")
+    partial.replace(file)
+
+    flags = [
+        f"--budget={budget}" if isinstance(budget, str) else f"--budget={budget:f}s",
+        f"--precision={precision}",
+        f"--target={compiling.target_of(place, simulated)}",
+        f"--device={'sim' if simulated else f'cuda:{place.index or 0}'}",
+        *([f"--store={options.store}"] if options.store else []),
+    ]
+    (result,) = json.loads(run_tool("kix-tune", "run", file, *flags, "--json", show_progress=True))[
+        "results"
+    ]
+    if result["status"] != "passed":
+        raise TuningError(f"no schedule passed: {result.get('reason', result['status'])}")
+    compiled = compiling.compile(
+        module, example_inputs, precision=precision, device=device, store=store
+    )
+    compiled.__dict__["tuning"] = {**result, "file": str(file)}
+    return compiled
