@@ -10,4 +10,4 @@ add_custom_command(OUTPUT ${digests}
 
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cpp)
 kix_library(KixTune SOURCES ${sources} ${digests}
-  USES KixRecords KixReference KixRuntime KixSim KixTarget)
+  USES KixEmit KixRecords KixReference KixRuntime KixSim KixTarget)

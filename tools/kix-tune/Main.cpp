@@ -14,6 +14,7 @@ struct Arguments : ProblemArguments {
   std::string output;
   std::string format = "table";
   std::optional<Path> schedule;
+  std::optional<Path> model;
   int candidates = 8;
   records::ExportOptions submission;
 };
@@ -104,6 +105,24 @@ void addTuningCommands(CLI::App &app, Arguments &arguments, Actions &actions) {
   pack->add_option("--candidates", arguments.candidates, "For each problem (default: 8)")
       ->check(CLI::Range(1, 1000));
   actions[pack] = [&] { return packCommand(arguments, arguments.output, arguments.candidates); };
+
+  CLI::App *emit = addCommand(app, arguments, "emit",
+                              "Write the winner as a Python file that needs only PyTorch");
+  addProblemOptions(emit, arguments);
+  emit->get_option("FILE")->expected(1)->allow_extra_args(false);
+  addOutput(emit, arguments, "FILE", "The Python file");
+  emit->add_option("--format", arguments.format,
+                   "The class: CompiledModel, or KernelBench's ModelNew")
+      ->check(CLI::IsMember({"torch", "kernelbench"}))
+      ->required();
+  addText(emit, "--schedule", "FILE", "Default: the recorded winner, else the default schedule",
+          [&](const std::string &file) { arguments.schedule = file; });
+  addText(emit, "--model", "FILE", "The model's Python file, whose constructor's draws to repeat",
+          [&](const std::string &file) { arguments.model = file; });
+  actions[emit] = [&] {
+    return emitCommand(arguments, arguments.schedule, arguments.format, arguments.model,
+                       arguments.output);
+  };
 
   // The tuner's own child; an empty group hides it.
   CLI::App *compile = app.add_subcommand("compile")->group("");

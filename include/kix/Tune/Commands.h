@@ -26,6 +26,9 @@ double parseSeconds(const std::string &text, const std::string &flag);
 
 int runCommand(const ProblemArguments &arguments);
 int checkCommand(const ProblemArguments &arguments, const std::optional<Path> &schedule);
+/// `format` is "torch" or "kernelbench". `model` is the Python file whose constructor to repeat.
+int emitCommand(const ProblemArguments &arguments, const std::optional<Path> &schedule,
+                const std::string &format, const std::optional<Path> &model, const Path &file);
 int packCommand(const ProblemArguments &arguments, const Path &folder, int candidates);
 
 int importCommand(const StoreArguments &arguments, const std::vector<Path> &files);

@@ -3,12 +3,14 @@
 import argparse
 import ast
 import contextlib
+import json
 import os
 import sys
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+from kix.draws import record_constructor
 from kix.importer import ModelFile, ModelFileError, UnsupportedError, import_file
 
 BAD_INPUT = 2
@@ -45,6 +47,11 @@ def _parser() -> argparse.ArgumentParser:
     parser.add_argument(
         "--no-axes", action="store_true", help="fix every extent, which traces faster"
     )
+    parser.add_argument(
+        "--constructor",
+        action="store_true",
+        help="write, for kix-tune emit, how the model draws its weights",
+    )
     return parser
 
 
@@ -70,7 +77,13 @@ def main(argv: Sequence[str] | None = None) -> int:
     try:
         with contextlib.redirect_stdout(sys.stderr):  # The model may print.
             file = ModelFile(options.model, dict(options.set))
-            text = import_file(file, with_axes=not options.no_axes, training=not options.eval).text
+            if options.constructor:
+                text = json.dumps(record_constructor(file.model))
+            else:
+                imported = import_file(
+                    file, with_axes=not options.no_axes, training=not options.eval
+                )
+                text = imported.text
         if options.output:
             _write(options.output, text)
         else:

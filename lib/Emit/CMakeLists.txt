@@ -1,0 +1,1 @@
+kix_library(KixEmit USES KixReference)
