@@ -164,6 +164,28 @@ def test_assigned_state_is_updated_and_the_module_is_left_alone():
     compare(module, inputs, imported, reference)
 
 
+def test_the_text_of_a_live_module_depends_on_no_value():
+    texts = {import_module(nn.Linear(3, 2), [torch.randn(4, 3)]).text for _ in range(2)}
+    assert len(texts) == 1
+
+
+def test_random_operators_have_their_distributions(tmp_path):
+    def draw(x):
+        return (
+            torch.empty_like(x).uniform_(2, 5),
+            torch.normal(x + 1, 3.0),
+            torch.bernoulli(x + 0.25),
+            nn.functional.dropout1d(torch.ones(5000, 2), 0.5),
+        )
+
+    ports = {"input_1": torch.zeros(10000), SEED_KEY: torch.tensor(7)}
+    (tmp_path / "problem.mlir").write_text(import_module(Function(draw), [ports["input_1"]]).text)
+    results = reference(tmp_path / "problem.mlir", ports)
+    moments = [f(results[f"out_{n}"]).item() for n in (1, 2, 3, 4) for f in (torch.mean, torch.var)]
+    assert moments == pytest.approx([3.5, 0.75, 1, 9, 0.25, 0.1875, 1, 1], rel=0.08)
+    assert results["out_4"].diff().eq(0).all() and results[SEED_KEY] == 8
+
+
 def test_an_input_changed_in_place_is_a_last_output(tmp_path):
     x = torch.tensor([1.0, 2, 4, 8])
     imported = import_module(

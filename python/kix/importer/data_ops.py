@@ -179,6 +179,16 @@ def random(problem: Problem, call: Call) -> Any:
     return problem.convert(numbers, call.dtype)
 
 
+@translates("uniform normal")
+def scaled_random(problem: Problem, call: Call) -> Any:
+    if call.name == "uniform":
+        shift, scale = call["from"], call["to"] - call["from"]
+    else:
+        shift, scale = call["mean"], call["std"]
+    numbers = problem.apply("mul", call.draw(call.name, call.shape), scale)
+    return problem.apply("add", numbers, shift, dtype=call.dtype)
+
+
 @translates("bernoulli")
 def bernoulli(problem: Problem, call: Call) -> Any:
     hits = problem.apply("lt", call.draw("uniform", call.shape), call.get("p", call[0]))

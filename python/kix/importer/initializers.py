@@ -51,6 +51,9 @@ class FillRecorder(TorchDispatchMode):
             return fill if is_whole else None
         return fill
 
+    def fill_or_range_of(self, tensor: torch.Tensor) -> Initializer | Triangle | None:
+        return self.fill_of(tensor) or _range_of(tensor)
+
     def __torch_dispatch__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         result = op(*args, **(kwargs or {}))
         if isinstance(result, torch.Tensor) and result.layout == torch.strided:
@@ -102,11 +105,11 @@ class FillRecorder(TorchDispatchMode):
             return source if is_cast else None
         if stem == "lift_fresh" and source is None:
             known = getattr(result, "constant", result)
-            return None if known is None else describe_values(known)
+            return None if known is None else _range_of(known)
         return source if stem in _KEEPING or stem == "copy" else None
 
 
-def describe_values(tensor: torch.Tensor) -> Initializer | None:
+def _range_of(tensor: torch.Tensor) -> Initializer | None:
     """A distribution over the range of a real tensor's values."""
     if isinstance(tensor, FakeTensor) or tensor.is_meta or tensor.numel() == 0:
         return None

@@ -211,6 +211,6 @@ def import_file(file: ModelFile, *, with_axes: bool = True, training: bool = Tru
         inputs,
         name=file.path.stem,
         input_axes=input_axes,
-        fill_of=recorder.fill_of,
+        fill_of=recorder.fill_or_range_of,
         with_changed_inputs=False,
     )

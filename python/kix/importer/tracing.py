@@ -15,7 +15,7 @@ from torch.export.graph_signature import InputKind, InputSpec
 from torch.utils import _pytree as pytree
 
 from kix.importer.axes import InputAxes, write_with_axes
-from kix.importer.initializers import Triangle, default_fill, describe_values
+from kix.importer.initializers import Triangle, default_fill
 from kix.importer.problem import Initializer, Problem, UnsupportedError, Value
 from kix.importer.recurrent import WholeRecurrences
 from kix.importer.translator import Slot, Translator, users_line
@@ -158,7 +158,7 @@ class _Ports:
         if not isinstance(fill, Initializer) or (
             fill.kind == "normal" and not actual.is_floating_point()
         ):
-            fill = describe_values(actual) or default_fill(actual, role)
+            fill = default_fill(actual, role)
         return self.problem.port(role, key, example, fill)
 
     def _add_seed(self) -> Value:
@@ -230,8 +230,8 @@ def import_module(
 ) -> Imported:
     """Traces `module(*args, **kwargs)` on real or fake tensors, and changes none of them.
 
-    `fill_of` says how a tensor was initialised; otherwise its port is uniform over its range.
-    Raises UnsupportedError.
+    `fill_of` says how a tensor was initialised; without it, the text depends on no tensor's
+    values. Raises UnsupportedError.
     """
     imported = Imported()
     arguments = (tuple(args), dict(kwargs or {}))
