@@ -7,7 +7,7 @@ import functools
 import sys
 import traceback
 import types
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -56,12 +56,18 @@ class ModelFile:
     """The file, executed with `settings` in place of its module-level variables.
 
     Variables computed from a changed one follow it. `NAME_0` is the first entry of a tuple.
+    `edit` changes the parsed source before it runs.
     """
 
-    def __init__(self, path: Path, settings: Mapping[str, Any] | None = None) -> None:
-        self.path, self.settings = path, dict(settings or {})
+    def __init__(
+        self,
+        path: Path,
+        settings: Mapping[str, Any] | None = None,
+        edit: Callable[[ast.Module], ast.Module] = lambda tree: tree,
+    ) -> None:
+        self.path, self.settings, self._edit = path, dict(settings or {}), edit
         try:
-            self._tree = ast.parse(path.read_bytes(), str(path))
+            self._tree = edit(ast.parse(path.read_bytes(), str(path)))
         except OSError as error:
             raise ModelFileError(f"cannot read {path}: {error.strerror}") from None
         except (SyntaxError, ValueError) as error:
@@ -157,7 +163,7 @@ class ModelFile:
         """The inputs' dimensions that equal a variable, if changing it changes nothing else."""
         value = self.integers()[name]
         try:
-            other = ModelFile(self.path, self.settings | held | {name: value + 1})
+            other = ModelFile(self.path, self.settings | held | {name: value + 1}, self._edit)
             if other._all_but_shapes != self._all_but_shapes:
                 return []
             shapes = zip(self._input_shapes, other._input_shapes, strict=True)

@@ -1,107 +1,51 @@
 """python -m kix.kernelbench CHECKOUT: a row for each problem of levels 1 to 3."""
 
 import argparse
-import csv
-import io
 import json
 import os
 import resource
 import signal
-import statistics
-import subprocess
 import sys
 import tempfile
 import time
 from collections.abc import Callable
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
-from typing import Any
 
 import torch
 
-from kix.importer import ModelFile, import_file, import_module
-from kix.kernelbench.comparison import compare, perturb
-from kix.kernelbench.shrinking import shrink
-from kix.toolchain import find_tool
+from kix.importer import import_module
+from kix.kernelbench import table
+from kix.kernelbench.stages import STAGES, Problem, Result
+from kix.toolchain import ToolError
 
-Row = dict[str, Any]
-
-_COLUMNS = [
-    "problem",
-    "name",
-    "compiles",
-    "import_s",
-    "compile_s",
-    "peak_mib",
-    "check",
-    "relative_l2",
-    "check_s",
-    "cost",
-    "reduced_size",
-    "error",
-]
+_FOLDERS = ("full", "cases", "small", "results")
 
 
-def _cpu_seconds() -> float:
-    """Of this process and of the programs that it has run."""
-    return sum(os.times()[:4])
-
-
-def compile_at_full_size(path: Path, options: argparse.Namespace) -> Row:
-    with tempfile.TemporaryDirectory(prefix="kix-") as temporary:
-        problem, start = Path(temporary) / "problem.mlir", _cpu_seconds()
-        problem.write_text(import_file(ModelFile(path)).text)
-        imported = _cpu_seconds()
-        command: list[Any] = [
-            find_tool("kix-opt"),
-            problem,
-            "--emit=case",
-            "-o",
-            Path(temporary) / "case",
-        ]
-        ended = subprocess.run(command, capture_output=True, text=True, check=False)
-    if ended.returncode != 0:
-        raise RuntimeError(ended.stderr.replace(temporary, "") or f"status {ended.returncode}")
+def _attempt(stage: Callable[[], Result]) -> Result:
+    try:
+        result = {"status": "passed"} | stage()
+    except Exception as error:
+        reason = (str(error).strip().splitlines() or [""])[0]
+        result = {"status": "failed", "error": f"{type(error).__name__}: {reason}"}
     peaks = (resource.getrusage(who) for who in (resource.RUSAGE_SELF, resource.RUSAGE_CHILDREN))
-    return {
-        "import_s": f"{imported - start:.2f}",
-        "compile_s": f"{_cpu_seconds() - imported:.2f}",
-        "peak_mib": max(usage.ru_maxrss for usage in peaks) // 1024,
-    }
+    peak = max(usage.ru_maxrss for usage in peaks) // 1024
+    return result | {"seconds": sum(os.times()[:4]), "peak_mib": peak}
 
 
-def check_at_reduced_size(path: Path, options: argparse.Namespace) -> Row:
-    start = _cpu_seconds()
-    size, cost = shrink(path, options.budget)
-    row = {"reduced_size": str(size), "cost": cost}
-    if options.most_cost and cost > options.most_cost:
-        return row | {"check": "skipped"}
-    torch.manual_seed(0)
-    file = ModelFile(path, size.settings)
-    model, inputs = file.model(), size.inputs(file)
-    perturb(model)
-    error = compare(model, inputs, import_module(model, inputs))
-    return row | {"relative_l2": f"{error:.2g}", "check_s": f"{_cpu_seconds() - start:.1f}"}
-
-
-_STAGES = {"compiles": compile_at_full_size, "check": check_at_reduced_size}
-
-
-def _run_apart(column: str, stage: Callable[[], Row], seconds: int) -> Row:
+def _run_apart(stage: Callable[[], Result], seconds: int) -> Result:
     """In a process of its own, so that a crash, a hang or a peak of memory is one problem's."""
     with tempfile.TemporaryFile("w+") as report:
         if (child := os.fork()) == 0:
-            os.setpgid(0, 0)
-            signal.signal(signal.SIGALRM, lambda *_: os.killpg(0, signal.SIGKILL))
-            signal.alarm(seconds)
             try:
-                row = {column: "passed"} | stage()
-            except Exception as error:
-                reason = (str(error).strip().splitlines() or [""])[0]
-                row = {column: "failed", "error": f"{type(error).__name__}: {reason}"}
-            json.dump(row, report)
-            report.flush()
-            os._exit(0)
+                os.setpgid(0, 0)
+                signal.signal(signal.SIGALRM, lambda *_: os.killpg(0, signal.SIGKILL))
+                signal.alarm(seconds)
+                json.dump(_attempt(stage), report)
+                report.flush()
+                os._exit(0)
+            finally:
+                os._exit(1)
         start = time.monotonic()
         try:
             status = os.waitpid(child, 0)[1]
@@ -112,44 +56,56 @@ def _run_apart(column: str, stage: Callable[[], Row], seconds: int) -> Row:
         if status == 0:
             return json.load(report)
     reason = f"stopped after {seconds} s" if time.monotonic() - start >= seconds else "crashed"
-    return {column: "failed", "error": reason}
+    return {"status": "failed", "error": reason}
 
 
-def _find_problems(checkout: Path) -> dict[str, Path]:
-    """By "LEVEL/NUMBER"."""
-    found = {}
-    for level in "123":
-        for path in checkout.glob(f"KernelBench/level{level}/[0-9]*_*.py"):
-            found[int(level), int(path.name.partition("_")[0])] = path
-    return {f"{level}/{number}": path for (level, number), path in sorted(found.items())}
+@cache
+def _load_the_tracer() -> None:
+    """The first trace loads much of PyTorch, which the forked processes then share."""
+    import_module(torch.nn.Linear(2, 2), [torch.ones(2, 2)])
 
 
-def _as_text(cell: Any) -> Any:
-    """A spreadsheet would take these for formulas."""
-    return f"'{cell}" if str(cell).startswith(("=", "+", "-", "@")) else cell
+def _replace(path: Path, text: str) -> None:
+    draft = path.with_name(f".{path.name}.{os.getpid()}")
+    draft.write_text(text)
+    draft.replace(path)
 
 
-def _save(table: Path, rows: list[Row]) -> None:
-    text = io.StringIO()
-    writer = csv.DictWriter(text, _COLUMNS, lineterminator="\n")
-    writer.writeheader()
-    writer.writerows({column: _as_text(cell) for column, cell in row.items()} for row in rows)
-    draft = table.with_name(f".{table.name}.{os.getpid()}")
-    draft.write_text(text.getvalue())
-    draft.replace(table)
+def _results_of(problem: Problem) -> dict[str, Result]:
+    """Without those that follow a stage that has not passed."""
+    results: dict[str, Result] = {}
+    for name, stage in STAGES.items():
+        if stage.after is None or results.get(stage.after, {}).get("status") == "passed":
+            try:
+                results[name] = json.loads(problem.path("results", f".{name}.json").read_text())
+            except (OSError, ValueError):
+                continue
+    return results
 
 
-def _summary(rows: list[Row]) -> str:
-    compiled = [row for row in rows if row.get("compiles") == "passed"]
-    text = f"{len(compiled)} of {len(rows)} import and compile at full size"
-    if compiled:
-        times = [float(row["import_s"]) + float(row["compile_s"]) for row in compiled]
-        text += f": median {statistics.median(times):.1f} s, slowest {max(times):.1f} s of CPU"
-        text += f", at most {max(int(row['peak_mib']) for row in compiled)} MiB"
-    checks = [row.get("check") for row in rows]
-    passed, failed = checks.count("passed"), checks.count("failed")
-    unchecked = len(rows) - passed - failed
-    return f"{text}\n{passed} pass on the simulator, {failed} fail, {unchecked} are not checked"
+def _bring_up_to_date(problem: Problem, name: str, options: argparse.Namespace) -> None:
+    stage, results = STAGES[name], _results_of(problem)
+    if stage.after and results.get(stage.after, {}).get("status") != "passed":
+        return
+    fingerprint, old = stage.fingerprint(problem), results.get(name, {"status": "failed"})
+    stands = old["status"] != "failed" and (options.keep or old["fingerprint"] == fingerprint)
+    if stands and not options.again:
+        return
+    if stage.after is None:
+        _load_the_tracer()
+    result = _run_apart(partial(stage.run, problem), options.timeout)
+    result["fingerprint"] = fingerprint
+    _replace(problem.path("results", f".{name}.json"), json.dumps(result))
+    print(problem.key, name, result["status"], result.get("error", ""), file=sys.stderr)
+
+
+def _find_problems(options: argparse.Namespace) -> list[Problem]:
+    problems = []
+    for level in (1, 2, 3):
+        for path in options.checkout.glob(f"KernelBench/level{level}/*_*.py"):
+            if (number := path.name.partition("_")[0]).isdecimal():
+                problems.append(Problem(level, int(number), path, options.folder, options.budget))
+    return sorted(problems, key=lambda problem: (problem.level, problem.number))
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -157,47 +113,51 @@ def _parser() -> argparse.ArgumentParser:
     add = parser.add_argument
     add("checkout", type=Path, help="a checkout of ScalingIntelligence/KernelBench")
     add("problems", nargs="*", help="levels such as 2, or problems such as 3/13; default: all")
-    add("-o", dest="table", type=Path, default=Path("kernelbench.csv"), help="resumed if it exists")
-    add("--stage", choices=list(_STAGES), help="run only this one")
-    add("--again", action="store_true", help="repeat what has passed too")
+    add("-o", dest="folder", type=Path, default=Path("kernelbench"), help="resumed if it exists")
+    add("--measured", type=Path, metavar="CSV", help="eager's times, to compare the estimates with")
+    add("--stage", action="append", choices=list(STAGES), help="run only this one; repeatable")
+    repeats = parser.add_mutually_exclusive_group().add_argument
+    repeats("--again", action="store_true", help="repeat what has passed too")
+    repeats("--keep", action="store_true", help="keep what has passed, though kix has changed")
     add("--budget", type=int, default=200_000, help="the cost to shrink to, in elements")
-    add("--most-cost", type=int, help="skip the check of a problem that stays above this cost")
     add("--timeout", type=int, default=3600, help="seconds for each stage of each problem")
     return parser
 
 
-def main() -> int:
+def main(argv: list[str] | None = None) -> int:
     parser = _parser()
-    options = parser.parse_intermixed_args()
-    problems = _find_problems(options.checkout)
+    options = parser.parse_intermixed_args(argv)
+    problems = _find_problems(options)
     if not problems:
         parser.error(f"{options.checkout} has no KernelBench/level1, level2 or level3")
-    if unknown := set(options.problems) - {*problems, *"123"}:
+    if unknown := set(options.problems) - {*(problem.key for problem in problems), *"123"}:
         parser.error(f"there is no problem {min(unknown)}")
-    rows: dict[str, Row] = {key: {"problem": key, "name": p.stem} for key, p in problems.items()}
-    if options.table.exists():
-        saved = csv.DictReader(options.table.read_text(errors="replace").splitlines())
-        if saved.fieldnames != _COLUMNS:
-            parser.error(f"{options.table} is not a table that this command wrote")
-        rows |= {row["problem"]: row for row in saved}
+    if options.timeout < 1 or options.budget < 1:
+        parser.error("--timeout and --budget must be positive")
+    names = set(options.problems or "123")
+    chosen = [problem for problem in problems if {problem.key, str(problem.level)} & names]
+    stages = [name for name in STAGES if name in (options.stage or STAGES)]
 
-    # A forked process must inherit no thread pool. The first trace loads much of PyTorch.
-    torch.set_num_threads(1)
-    import_module(torch.nn.Linear(2, 2), [torch.ones(2, 2)])
-    chosen = [k for k in problems if not options.problems or {k, k[0]} & set(options.problems)]
-    stages = [options.stage] if options.stage else list(_STAGES)
-    for key in chosen:
-        row = rows[key]
-        for column in stages:
-            if options.again or row.get(column) != "passed":
-                stage = partial(_STAGES[column], problems[key], options)
-                row |= _run_apart(column, stage, options.timeout)
-                if "failed" not in (row.get("compiles"), row.get("check")):
-                    row["error"] = ""
-                _save(options.table, list(rows.values()))
-                print(key, column, row[column], row.get("error", ""), file=sys.stderr)
-    print(_summary(list(rows.values())))
-    return int(any(rows[key].get(column) == "failed" for key in chosen for column in stages))
+    torch.set_num_threads(1)  # A forked process must inherit no thread pool.
+    try:
+        measured = table.read_measured(options.measured) if options.measured else {}
+        for folder in _FOLDERS:
+            (options.folder / folder).mkdir(parents=True, exist_ok=True)
+        try:
+            for problem in chosen:
+                for name in stages:
+                    _bring_up_to_date(problem, name, options)
+        finally:
+            rows = [table.make_row(p, _results_of(p), measured.get(p.key)) for p in problems]
+            _replace(options.folder / "table.csv", table.as_csv(rows))
+    except (OSError, ToolError, ValueError) as error:
+        parser.error(str(error))
+    except KeyboardInterrupt:
+        return 130
+    print(table.summary(rows))
+    rows = [row for problem, row in zip(problems, rows, strict=True) if problem in chosen]
+    has_failed = any(row.get(name) == "failed" for row in rows for name in stages)
+    return int(has_failed or ("estimate" in stages and bool(table.under_floor(rows))))
 
 
 if __name__ == "__main__":

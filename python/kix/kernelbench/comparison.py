@@ -3,8 +3,10 @@
 import contextlib
 import json
 import math
+import re
 import tempfile
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +15,7 @@ import torch
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
 from torch.utils import _pytree as pytree
+from torch.utils._python_dispatch import TorchDispatchMode
 
 from kix.importer import SEED_KEY, Imported
 from kix.importer.problem import DTYPE_NAMES
@@ -45,11 +48,14 @@ def read_tensors(folder: Path, types: Mapping[str, Any]) -> Tensors:
     return tensors
 
 
-def simulate(problem: Path, ports: Tensors, options: Sequence[str] = ()) -> Tensors:
-    """A Runner. It compiles under the policy fp32, whose errors compare with the CPU's."""
+def simulate(
+    problem: Path, ports: Tensors, options: Sequence[str] = (), precision: str = "fp32"
+) -> Tensors:
+    """A Runner."""
     with tempfile.TemporaryDirectory(prefix="kix-") as temporary:
         folder = Path(temporary)
-        run_tool("kix-opt", problem, "--emit=case", "--precision=fp32", "-o", folder, *options)
+        options = [*options, f"--precision={precision}", f"--store={folder / 'no-winners'}"]
+        run_tool("kix-opt", problem, "--emit=case", "-o", folder, *options)
         case = json.loads((folder / "case.json").read_text())
         buffers = case["buffers"]
         given = [name for name, b in buffers.items() if b["role"] not in ("output", "scratch")]
@@ -95,6 +101,31 @@ class _SameRandomBits(TorchFunctionMode):
         if func in (torch.rand, torch.rand_like, torch.randn, torch.randn_like):
             return self._draw(result.shape, "randn" in func.__name__).to(result.dtype)
         return result
+
+
+def _round_to_tf32(tensor: Tensor) -> Tensor:
+    if tensor.dtype != torch.float32:
+        return tensor
+    rounded = ((tensor.contiguous().view(torch.int32) + 0x1000) & ~0x1FFF).view(torch.float32)
+    return torch.where(tensor.isfinite(), rounded, tensor)
+
+
+class _Tf32Convolutions(TorchFunctionMode):
+    """The policy `eager` on a CPU: convolutions and recurrent layers round their operands."""
+
+    class _RoundedProducts(TorchDispatchMode):
+        def __torch_dispatch__(self, op: Any, _: Any, args: Any = (), kwargs: Any = None) -> Any:
+            first = {"aten::convolution": 0, "aten::mm": 0, "aten::addmm": 1}.get(op._schema.name)
+            if first is not None:
+                factors = map(_round_to_tf32, args[first : first + 2])
+                args = (*args[:first], *factors, *args[first + 2 :])
+            return op(*args, **(kwargs or {}))
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if not re.fullmatch(r"conv(_transpose)?\dd|gru|lstm|rnn_(tanh|relu)", func.__name__):
+            return func(*args, **(kwargs or {}))
+        with torch.backends.mkldnn.flags(enabled=False, allow_tf32=None), self._RoundedProducts():
+            return func(*args, **(kwargs or {}))
 
 
 def _stored(module: torch.nn.Module) -> Tensors:
@@ -153,6 +184,29 @@ def perturb(module: torch.nn.Module) -> None:
                 parameter += 0.2 * torch.randn_like(parameter)
 
 
+def sensitivity(module: torch.nn.Module, inputs: Sequence[Any], others: Sequence[Any]) -> float:
+    """How far other inputs move the outputs, in relative L2. It is 0 for rounding noise alone."""
+    results = [_run_eager(module, given, 0, wide=True) for given in (inputs, others)]
+    first, second = (
+        torch.cat(
+            [x.double().flatten() for name, x in r.items() if re.fullmatch(r"out(_\d+)?", name)]
+        )
+        for r in results
+    )
+    change = (first - second).nan_to_num(0, 0, 0)
+    if change.abs().max() < 1e-13:
+        return 0
+    return (change.norm() / first.nan_to_num(0, 0, 0).norm().clamp_min(1e-300)).item()
+
+
+def amplify(module: torch.nn.Module) -> None:
+    """PyTorch's default weights shrink a signal, so biases hide a deep network's first layers."""
+    with torch.no_grad():
+        for parameter in module.parameters():
+            if parameter.dim() > 1:
+                parameter *= math.sqrt(6)
+
+
 def _errors(actual: Tensor, truth: Tensor) -> tuple[float, float]:
     """The relative L2 error, and the worst in KernelBench's tolerances, where truth is finite."""
     finite = truth.isfinite()
@@ -179,16 +233,49 @@ def _judge(name: str, actual: Tensor, truth: Tensor, eager: Tensor) -> float:
     return errors[0]
 
 
+def has_convolutions(problem: str) -> bool:
+    """Or recurrent layers. Without them, the policies `eager` and `fp32` allow the same error."""
+    return "= kix.conv" in problem or "= kix.rnn" in problem
+
+
+@dataclass
+class Expectation:
+    """What goes into a problem, and what PyTorch makes of it."""
+
+    ports: Tensors
+    truth: Tensors
+    # The results in the arithmetic of each precision policy.
+    policies: dict[str, Tensors]
+
+    @staticmethod
+    def of(module: torch.nn.Module, inputs: Sequence[Any], imported: Imported) -> "Expectation":
+        tensors = [x for x in pytree.tree_leaves(inputs) if torch.is_tensor(x)]
+        ports = {f"input_{n + 1}": x for n, x in enumerate(tensors)}
+        ports |= imported.extras | _stored(module)
+        seed = int(ports.get(SEED_KEY, 0))
+        truth, plain = (_run_eager(module, inputs, seed, wide) for wide in (True, False))
+        policies = {"fp32": plain, "eager": plain}
+        if has_convolutions(imported.text):
+            with _Tf32Convolutions():
+                policies["eager"] = _run_eager(module, inputs, seed, wide=False)
+        return Expectation({name: x.detach() for name, x in ports.items()}, truth, policies)
+
+    def judge(self, results: Tensors, precision: str) -> float:
+        """Gives the largest relative L2 error of any output or state. Raises MismatchError."""
+        results, policy = self.ports | results, self.policies[precision]
+        return max(_judge(name, results[name], x, policy[name]) for name, x in self.truth.items())
+
+
 def compare(
-    module: torch.nn.Module, inputs: Sequence[Any], imported: Imported, runner: Runner = simulate
+    module: torch.nn.Module,
+    inputs: Sequence[Any],
+    imported: Imported,
+    runner: Runner = simulate,
+    precision: str = "fp32",
 ) -> float:
-    """Gives the largest relative L2 error of any output or state. Raises MismatchError."""
-    tensors = [x for x in pytree.tree_leaves(inputs) if torch.is_tensor(x)]
-    ports = {f"input_{n + 1}": x for n, x in enumerate(tensors)} | imported.extras | _stored(module)
+    """Judges what `runner` computes, which it does under the policy `precision`."""
+    expectation = Expectation.of(module, inputs, imported)
     with tempfile.TemporaryDirectory(prefix="kix-") as folder:
         problem = Path(folder) / "problem.mlir"
         problem.write_text(imported.text)
-        results = ports | runner(problem, ports)
-    seed = int(ports.get(SEED_KEY, 0))
-    truth, eager = (_run_eager(module, inputs, seed, wide) for wide in (True, False))
-    return max(_judge(name, results[name], truth[name], eager[name]) for name in truth)
+        return expectation.judge(runner(problem, expectation.ports), precision)

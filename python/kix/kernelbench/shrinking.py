@@ -4,11 +4,15 @@ The knobs are the file's module-level integers and, where the file spells them o
 its inputs. The largest is cut to about a quarter, a half or three quarters, alone or with the
 others of its value. A step stands if the model still runs, costs less, and normalises no row so
 short that the result is noise. Knobs of 3 or less stay, unless the cost is far above the budget.
+
+A network that spells out its layers' widths stays large. Then each multiple of 8 that its classes
+and functions spell out, from 16 up, is divided by 2, 4 or 8, under the same conditions.
 """
 
+import ast
 import contextlib
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -21,7 +25,7 @@ from kix.importer.recurrent import WholeRecurrences
 
 _PRODUCTS_PER_ELEMENT = 16  # What one element of traffic costs the simulator, in multiply-adds.
 _SHORTEST_ROW = 8
-_FAR_ABOVE = 20
+_FAR_ABOVE = 5
 
 
 @dataclass(frozen=True)
@@ -29,6 +33,19 @@ class Size:
     settings: dict[str, int] = field(default_factory=dict)
     # By input and dimension, the extents that are cut down.
     crops: dict[tuple[int, int], int] = field(default_factory=dict)
+    width_divisor: int = 1
+
+    def file(self, path: Path) -> ModelFile:
+        return ModelFile(path, self.settings, self._narrow_widths)
+
+    def _narrow_widths(self, tree: ast.Module) -> ast.Module:
+        for part in tree.body:
+            if isinstance(part, ast.ClassDef | ast.FunctionDef) and part.name != "get_inputs":
+                for node in ast.walk(part):
+                    match node:
+                        case ast.Constant(value=int(width)) if width >= 16 and width % 8 == 0:
+                            node.value = width // self.width_divisor
+        return tree
 
     def inputs(self, file: ModelFile) -> list[Any]:
         inputs = file.inputs()
@@ -39,11 +56,12 @@ class Size:
     def changed(self, knobs: Sequence[Any], value: int) -> "Size":
         settings = {knob: value for knob in knobs if isinstance(knob, str)}
         crops = {knob: value for knob in knobs if isinstance(knob, tuple)}
-        return Size(self.settings | settings, self.crops | crops)
+        return replace(self, settings=self.settings | settings, crops=self.crops | crops)
 
     def __str__(self) -> str:
         crops = {f"input_{i + 1}[{d}]": n for (i, d), n in self.crops.items()}
-        return " ".join(f"{name}={value}" for name, value in (self.settings | crops).items())
+        words = [f"{name}={value}" for name, value in (self.settings | crops).items()]
+        return " ".join(words + [f"widths/{self.width_divisor}"] * (self.width_divisor > 1))
 
 
 class _Cost(TorchDispatchMode):
@@ -79,7 +97,7 @@ class _Measured:
 
 
 def _measure(path: Path, size: Size) -> _Measured:
-    file = ModelFile(path, size.settings)
+    file = size.file(path)
     with torch.device("meta"):
         inputs = size.inputs(file)
         model = None
@@ -116,18 +134,33 @@ def _step(path: Path, now: _Measured, knob: Any, least: int) -> _Measured | None
     return None
 
 
+def _turn_knobs(path: Path, now: _Measured, kept: int, least: int, goal: int) -> _Measured:
+    settled: set[Any] = set()
+    while now.cost > goal:
+        open_knobs = [k for k, value in now.knobs.items() if value > kept and k not in settled]
+        if not open_knobs:
+            break
+        knob = max(open_knobs, key=now.knobs.__getitem__)
+        if then := _step(path, now, knob, least):
+            now = then
+        else:
+            settled.add(knob)
+    return now
+
+
+def _narrow(path: Path, now: _Measured, goal: int) -> _Measured:
+    for divisor in (2, 4, 8):
+        if now.cost > goal:
+            with contextlib.suppress(Exception):
+                then = _measure(path, replace(now.size, width_divisor=divisor))
+                if then.cost <= 0.9 * now.cost and then.shortest_row >= now.shortest_row:
+                    now = then
+    return now
+
+
 def shrink(path: Path, budget: int) -> tuple[Size, int]:
     """A size and its cost, which is within `budget` if the rule gets there."""
-    now = _measure(path, Size())
-    for kept, least, goal in ((3, 2, budget), (1, 1, budget * _FAR_ABOVE)):
-        settled: set[Any] = set()
-        while now.cost > goal:
-            open_knobs = [k for k, value in now.knobs.items() if value > kept and k not in settled]
-            if not open_knobs:
-                break
-            knob = max(open_knobs, key=now.knobs.__getitem__)
-            if then := _step(path, now, knob, least):
-                now = then
-            else:
-                settled.add(knob)
+    now = _turn_knobs(path, _measure(path, Size()), kept=3, least=2, goal=budget)
+    now = _narrow(path, now, budget * _FAR_ABOVE)
+    now = _turn_knobs(path, now, kept=1, least=1, goal=budget * _FAR_ABOVE)
     return now.size, now.cost

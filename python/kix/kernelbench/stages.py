@@ -1,0 +1,162 @@
+"""What the benchmark does with one problem. Each stage leaves files for the next ones."""
+
+import hashlib
+import json
+import os
+import shutil
+from collections import Counter
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cache, partial
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from kix.importer import ModelFile, import_file, import_module
+from kix.kernelbench.comparison import (
+    Expectation,
+    amplify,
+    has_convolutions,
+    perturb,
+    sensitivity,
+    simulate,
+)
+from kix.kernelbench.shrinking import shrink
+from kix.toolchain import find_tool, run_tool
+
+Result = dict[str, Any]
+
+# A check is blunt if new inputs move the output by less.
+_LEAST_SENSITIVITY = 1e-2
+
+
+@dataclass(frozen=True)
+class Problem:
+    level: int
+    number: int
+    source: Path
+    folder: Path
+    budget: int
+
+    @property
+    def key(self) -> str:
+        return f"{self.level}/{self.number}"
+
+    def path(self, kind: str, suffix: str = "") -> Path:
+        return self.folder / kind / f"level{self.level}_{self.number}{suffix}"
+
+    @property
+    def full(self) -> Path:
+        return self.path("full", ".mlir")
+
+    @property
+    def case(self) -> Path:
+        return self.path("cases")
+
+    @property
+    def small(self) -> Path:
+        return self.path("small", ".mlir")
+
+    @property
+    def expectation(self) -> Path:
+        return self.path("small", ".pt")
+
+
+def _import(problem: Problem) -> Result:
+    problem.full.write_text(import_file(ModelFile(problem.source)).text)
+    return {}
+
+
+def _compile(problem: Problem) -> Result:
+    shutil.rmtree(problem.case, ignore_errors=True)
+    no_winners = problem.case / "no-winners"
+    run_tool("kix-opt", problem.full, "--emit=case", "-o", problem.case, f"--store={no_winners}")
+    return {}
+
+
+def _family_of(kernel: str, schedule: dict[str, Any]) -> str:
+    """A kernel's name begins with its region's key."""
+    spelled = {"".join(c if c.isalnum() else "_" for c in key): key for key in schedule["regions"]}
+    found = [name for name in spelled if f"{kernel}_".startswith(f"k{name}_")]
+    return schedule["regions"][spelled[max(found, key=len)]].get("family", "") if found else ""
+
+
+def _estimate(problem: Problem) -> Result:
+    report = json.loads(run_tool("kix-sim", "time", problem.case, "--json"))
+    if "us" not in report:
+        raise RuntimeError(f"{report['fault']} in {report['kernel']}: {report['message']}")
+    (problem.case / "estimate.json").write_text(json.dumps(report))
+    times: Counter[str] = Counter()
+    for launch in report["launches"]:
+        times[launch["kernel"]] += launch["us"]
+    result = {"us": report["us"], "launches": len(report["launches"])}
+    for kernel, time in times.most_common(1):
+        bounds = [x["bound"] for x in report["launches"] if x["kernel"] == kernel and "bound" in x]
+        family = _family_of(kernel, json.loads((problem.case / "schedule.json").read_text()))
+        result |= {"kernel": kernel, "family": family, "bound": "".join(bounds[:1])}
+        result["share"] = time / report["us"]
+    work = run_tool("kix-opt", problem.full, "--kix-rewrite", "--kix-print-work", "-o", os.devnull)
+    return result | {"work": json.loads(work)}
+
+
+def _reduce(problem: Problem) -> Result:
+    size, cost = shrink(problem.source, problem.budget)
+    torch.manual_seed(0)
+    file = size.file(problem.source)
+    model, inputs, others = file.model(), size.inputs(file), size.inputs(file)
+    is_constant = sensitivity(model, inputs, others) == 0
+    perturb(model)
+    moved = sensitivity(model, inputs, others)
+    if 0 < moved < _LEAST_SENSITIVITY:
+        amplify(model)
+        moved = sensitivity(model, inputs, others)
+    imported = import_module(model, inputs, name=problem.source.stem)
+    torch.save(vars(Expectation.of(model, inputs, imported)), problem.expectation)
+    problem.small.write_text(imported.text)
+    return {"size": str(size), "cost": cost, "constant": is_constant, "sensitivity": moved}
+
+
+def _check(precision: str, problem: Problem) -> Result:
+    if precision != "eager" and not has_convolutions(problem.small.read_text()):
+        return {"status": "same"}
+    expectation = Expectation(**torch.load(problem.expectation))
+    results = simulate(problem.small, expectation.ports, precision=precision)
+    return {"relative_l2": expectation.judge(results, precision)}
+
+
+@cache
+def _digest_of_tool(name: str) -> bytes:
+    return hashlib.sha256(find_tool(name).read_bytes()).digest()
+
+
+@dataclass(frozen=True)
+class Stage:
+    run: Callable[[Problem], Result]
+    after: str | None
+    reads: Callable[[Problem], Sequence[Path]]
+    tools: Sequence[str] = ()
+
+    def fingerprint(self, problem: Problem) -> str:
+        """A result stands while this stays the same."""
+        digest = hashlib.sha256(b"".join(map(_digest_of_tool, self.tools)))
+        for path in self.reads(problem):
+            digest.update(path.read_bytes() if path.exists() else b"")
+        return digest.hexdigest()
+
+
+def _check_stage(precision: str) -> Stage:
+    run = partial(_check, precision)
+    return Stage(run, "reduce", lambda p: [p.small, p.expectation], ["kix-opt", "kix-sim"])
+
+
+STAGES = {
+    "import": Stage(_import, None, lambda p: [p.source]),
+    "compile": Stage(_compile, "import", lambda p: [p.full], ["kix-opt"]),
+    "estimate": Stage(
+        _estimate, "compile", lambda p: [p.case / "case.json", p.case / "kernel.ptx"], ["kix-sim"]
+    ),
+    "reduce": Stage(_reduce, None, lambda p: [p.source]),
+    "check": _check_stage("eager"),
+    "check-fp32": _check_stage("fp32"),
+}
