@@ -11,7 +11,6 @@ from torch import nn
 from kix.importer import SEED_KEY, ModelFile, UnsupportedError, import_file, import_module
 from kix.importer.cli import main
 from kix.kernelbench.comparison import compare
-from kix.kernelbench.shrinking import shrink
 
 TEMPLATE = """\
 import torch
@@ -105,11 +104,12 @@ nn.init.constant_(self.fc.bias, 0.25)
 @pytest.mark.parametrize(
     ("forward", "complaint"),
     [
-        ("x.sort()[0]", "aten.sort.default"),
+        ("x.lgamma()", "aten.lgamma.default"),
+        ("x.repeat(1, 1, 10**4).sort()[0]", "aten.sort.default: at this size"),
         ("x.cfloat().real", "torch.complex64"),
         ("x[x > 0]", "depends on data"),
         ("x if x.sum() > 0 else -x", "cannot trace"),
-        ("nn.functional.max_pool1d(x, 2, return_indices=True)[1]", "only the main result"),
+        ("nn.functional.adaptive_max_pool1d(x, 2, True)[1]", "only the main result"),
         ("x @ x", "cannot trace"),
     ],
 )
@@ -220,12 +220,3 @@ def test_a_graph_of_aten_operators():
     inputs = [torch.randn(2, 2, 8)]
     graph = torch.fx.experimental.proxy_tensor.make_fx(module)(*inputs)
     compare(graph, inputs, import_module(graph, inputs), reference)
-
-
-def test_shrinking_keeps_the_model_valid(model_file):
-    path = model_file("self.fc(x).unflatten(2, (64, -1))")
-    path.write_text(path.read_text().replace("6, 4", "512, 4096"))
-    size, cost = shrink(path, 50_000)
-    assert cost <= 50_000 and size.settings["width"] % 64 == 0
-    file = ModelFile(path, size.settings)
-    assert file.model()(*size.inputs(file)).numel() > 0

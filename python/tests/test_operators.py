@@ -44,6 +44,7 @@ def arithmetic(x, y):
         *(torch.nan_to_num(x.sqrt()), x.round(decimals=1), x.log().isfinite(), x.atan2(y)),
         *(x.cosh(), x.asinh(), x.tanh().asin(), x.tanh().acos(), x.sin().atanh(), x.xlogy(y)),
         *(x.logaddexp(y), x.sigmoid().logit(), x.frac(), x.hypot(y), (x.abs() + 1).acosh()),
+        *(x.sgn(), x.copysign(y), x.sqrt().fmax(y), x.fmin(y.log()), F.rrelu(x)),
     ]
 
 
@@ -60,6 +61,7 @@ def integers_and_masks(n, mask, x):
             (3 * x).long(),
         ),
         *(F.one_hot(n.abs(), 7), n.to(torch.uint8).float(), x.ge(0).type_as(x)),
+        *(n << 3, n >> 1, n.int() >> n.abs().int(), n @ n.T, n @ n[0]),
     ]
 
 
@@ -71,6 +73,7 @@ def views(x):
         *(x[:, :1].expand(5, -1, 7, -1, -1), x.unfold(3, 3, 2), x.diagonal(1, 3, 1), x[0, 0].T),
         *(x.diagonal(-2, 2, 3), F.pixel_shuffle(x.view(2, 4, 3, 6), 2), F.pixel_unshuffle(x, 2)),
         *(F.channel_shuffle(x.view(2, 6, 4, 3), 2), F.unfold(x, 2, padding=1, stride=2)),
+        x[1].as_strided((3, 4), (2, 5)),
     ]
 
 
@@ -105,6 +108,47 @@ def indexing(x, i):
     ]
 
 
+@case((4, 5, 3), torch.tensor([[0, 3, 2], [3, 1, 3]]))
+def scatters(x, i):
+    rows, y = torch.tensor([3, 0]), x.clone()
+    y[:, rows] = x[:, :2] * 2
+    y[rows, :, torch.tensor([-1, 1])] = x[0, :, 0]
+    y[:, x[0] > 0] = 4
+    y[x[..., 0] > 0] = x[0, 0]
+    reduced = [
+        x[0].scatter_reduce(0, i, x[1], how, include_self=own)
+        for how in ("sum", "prod", "mean", "amax", "amin")
+        for own in (False, True)
+    ]
+    return reduced + [
+        *(
+            y,
+            x[0].scatter(0, i[:1, :2], x[1]),
+            x[0].scatter(0, i, 1.5),
+            x[0].scatter_add(0, i, x[1]),
+        ),
+        *(x.index_add(1, i[1], x[:, :3], alpha=2), x.index_copy(0, rows, x[:2] + 1)),
+        *(x.index_fill(1, i[1], 7), x.index_put((i, i), x[0, 0], accumulate=True)),
+        x.masked_scatter(x[0] > 0, -x),
+        F.fold(x.view(1, 12, 5)[..., :4], (4, 3), (3, 2), (1, 2), (1, 1), (2, 2)),
+        F.embedding_bag(i.flatten(), x[0], torch.tensor([0, 2, 2]), mode="max"),
+        F.embedding_bag(i, x[0], mode="mean", padding_idx=3),
+        F.embedding_bag(i, x[0], mode="sum", per_sample_weights=x[1, :2]),
+    ]
+
+
+@case((3, 70), torch.tensor([2, torch.nan, -torch.inf, 2, 0, torch.inf, 2]))
+def orders(x, ties):
+    edges = torch.tensor([-1.0, 0, 2])
+    return [
+        *(*x.topk(3), *x.topk(2, largest=False), *x.topk(2, 0), *x.sort(), x.argsort(0, True)),
+        *(*ties.sort(stable=True), *ties.sort(stable=True, descending=True), ties.median()),
+        *(ties.repeat(9).topk(3).values, ties.repeat(9).topk(3, largest=False).values),
+        *(*x.median(1), *x.kthvalue(2, 0, True), x.logcumsumexp(1), torch.cdist(x, -x, 1.5)),
+        *(torch.bucketize(ties, edges), torch.searchsorted(edges, ties, right=True)),
+    ]
+
+
 @case((4, 6))
 def writes_through_views(x):
     y = x.clone()
@@ -126,6 +170,7 @@ def products(a, b, v):
         *(a @ b, a @ v, v @ b, v @ v, torch.outer(v, v), torch.einsum("xyik,bkj->jbi", a, b)),
         *(F.linear(a, b[0].T, v[:2]), F.linear(a, v), torch.tensordot(a, b, ([3], [1]))),
         *(torch.addmm(v[:2], a[0, 0], b[0], beta=2, alpha=3), torch.baddbmm(v, b, b.mT, beta=0)),
+        *(F.bilinear(a, a[..., :2], b), torch.addbmm(v, b, b.mT, alpha=2)),
     ]
 
 
@@ -158,7 +203,7 @@ def reductions(x):
         *(x.sum(), x.sum((0, -1), True), x.mean(1), x.prod(0), x.amax((1, 2)), x.min(), *x.max(1)),
         *(x.argmin(), x.argmax(2, True), x.logsumexp(0), x.var(1), x.std((0, 2), False), x.norm()),
         *(*torch.var_mean(x, 0, correction=2), x.norm(1, 1), x.norm(torch.inf, 2), x.sum().sum()),
-        *(x.cumsum(1), x.cumprod(-1), x.cummax(0).values, x.softmax(1), x.log_softmax(0)),
+        *(x.cumsum(1), x.cumprod(-1), *x.cummax(0), x.softmax(1), x.log_softmax(0)),
         *(F.normalize(x, p=3), F.cosine_similarity(x, x[0]), x[:, :0].sum(1), x[:, :0].mean(1)),
     ]
 
@@ -174,6 +219,8 @@ def pools(x):
         F.avg_pool1d(x[0, :, :, :3], 2, 2, 1, ceil_mode=True),
         F.avg_pool3d(x, 2, divisor_override=3),
         *(F.adaptive_avg_pool2d(x, (4, 9)), F.adaptive_max_pool1d(x[0], 3), F.lp_pool2d(x, 2, 2)),
+        *F.max_pool2d(x.relu(), (3, 2), 2, 1, (1, 2), ceil_mode=True, return_indices=True),
+        F.max_unpool2d(*F.max_pool2d(x, 2, return_indices=True), 2, output_size=(6, 7)),
     ]
 
 
@@ -190,6 +237,8 @@ def resampling(x):
         F.interpolate(x[None], (3, 2, 8), mode="trilinear"),
         F.interpolate(x, (4, 7), mode="bicubic"),
         F.interpolate(x, (2, 2), mode="area"),
+        F.interpolate(x, (4, 2), mode="bicubic", antialias=True),
+        F.interpolate(x, scale_factor=0.7, mode="bilinear", antialias=True),
     ]
 
 

@@ -27,6 +27,8 @@ def _multiply(problem: Problem, call: Call, left: Value, right: Value) -> Value:
 
 @translates("matmul mm bmm mv dot")
 def matmul(problem: Problem, call: Call) -> Any:
+    if not call.dtype.is_floating_point:
+        return NotImplemented
     return _multiply(problem, call, *_operands(problem, call, 0, 1))
 
 
@@ -207,7 +209,19 @@ def cumulative(problem: Problem, call: Call) -> Any:
         result = problem.convert(call[0], call.dtype)
     else:
         result = problem.add(f"cumulative {call.name[3:]}", _summand(problem, call), axis=call[1])
-    return [result] if selects else _as_result(problem, call, result)
+    if selects:
+        return [result, lambda: _latest_match(problem, call[0], result, call[1])]
+    return _as_result(problem, call, result)
+
+
+def _latest_match(problem: Problem, source: Value, running: Value, axis: int) -> Value:
+    if source.rank == 0:
+        return problem.add("fill", shape=[], value=0, dtype=torch.int64)
+    extent, trailing = source.shape[axis], source.rank - axis % source.rank - 1
+    places = problem.reshape(problem.add("iota", length=extent), [extent] + [1] * trailing)
+    is_equal, is_nan = problem.apply("eq", source, running), problem.apply("isnan", source)
+    matches = problem.apply("where", problem.apply("or", is_equal, is_nan), places, 0)
+    return problem.add("cumulative max", matches, axis=axis)
 
 
 def _pool(problem: Problem, call: Call, kind: str, **attributes: Any) -> Any:
@@ -220,7 +234,7 @@ def _pool(problem: Problem, call: Call, kind: str, **attributes: Any) -> Any:
     return result if isinstance(call.result, torch.Tensor) else [result]
 
 
-@translates(ranked("max_pool{}d max_pool{}d_with_indices avg_pool{}d"))
+@translates(ranked("max_pool{}d avg_pool{}d"))
 def pool(problem: Problem, call: Call) -> Any:
     return _pool(
         problem,

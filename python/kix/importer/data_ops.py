@@ -98,6 +98,23 @@ def diagonal(problem: Problem, call: Call) -> Any:
     return problem.add("slice", flat, axis=-1, start=start, end=end, step=columns + 1)
 
 
+@translates("as_strided")
+def as_strided(problem: Problem, call: Call) -> Any:
+    source, example = call[0], call.example
+    assert example is not None
+    first = call.get("storage_offset", example.storage_offset()) - example.storage_offset()
+    steps = list(zip(call["size"], call["stride"], strict=True))
+    last = first + sum((extent - 1) * stride for extent, stride in steps)
+    if not example.is_contiguous() or first < 0 or last >= example.numel():
+        raise UnsupportedError("it must stay within a contiguous tensor")
+    offsets = problem.add("fill", shape=[], value=first, dtype=torch.int64)
+    for axis, (extent, stride) in enumerate(steps):
+        along = problem.add("iota", length=extent, step=stride)
+        along = problem.reshape(along, [extent] + [1] * (len(steps) - axis - 1))
+        offsets = problem.apply("add", offsets, along)
+    return problem.add("take", problem.reshape(source, [example.numel()]), offsets)
+
+
 @translates("repeat")
 def repeat(problem: Problem, call: Call) -> Any:
     repeats = call["repeats"]
@@ -274,13 +291,19 @@ def embedding(problem: Problem, call: Call) -> Any:
 
 @translates("index_select")
 def index_select(problem: Problem, call: Call) -> Any:
+    if call[0].rank == 0:
+        return call[0]
     indices = problem.reshape(call["index"], [math.prod(call["index"].shape)])
     return problem.add("take", call[0], indices, axis=call["dim"])
 
 
 @translates("gather")
 def gather(problem: Problem, call: Call) -> Any:
-    return problem.add("gather", call[0], call["index"], axis=call["dim"])
+    if 0 in (call[0].rank, call["index"].rank):
+        flat = problem.reshape(call[0], [math.prod(call[0].shape)])
+        return problem.add("take", flat, call["index"])
+    indices = problem.convert(call["index"], torch.int64)
+    return problem.add("gather", call[0], indices, axis=call["dim"])
 
 
 @translates("index _unsafe_index")
@@ -306,17 +329,6 @@ def index(problem: Problem, call: Call) -> Any:
             wrapped = problem.apply("add", problem.apply("mul", offsets, extent), wrapped)
         offsets = wrapped
     return problem.add("take", problem.reshape(moved, shape), offsets, axis=place)
-
-
-@translates("index_put")
-def index_put(problem: Problem, call: Call) -> Any:
-    """Only `x[mask] = number`."""
-    mask, values = call["indices"][0], call["values"]
-    is_mask = len(call["indices"]) == 1 and mask.dtype == torch.bool
-    if not is_mask or values.rank > 0 or call["accumulate"]:
-        raise UnsupportedError("writing through an index tensor is not supported")
-    mask = problem.reshape(mask, [*mask.shape] + [1] * (call[0].rank - mask.rank))
-    return problem.apply("where", mask, values, call[0], dtype=call.dtype)
 
 
 def _scales(call: Call) -> Sequence[float] | None:

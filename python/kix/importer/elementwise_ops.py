@@ -13,7 +13,6 @@ _UNARY = """neg abs sign floor ceil trunc round exp exp2 expm1 log log2 log1p sq
     sin cos tan atan tanh erf sigmoid relu silu mish hardsigmoid hardswish log_sigmoid"""
 _BINARY = "mul pow atan2 remainder fmod maximum minimum leaky_relu"
 _RENAMED = {
-    "sgn": "sign",
     "multiply": "mul",
     "floor_divide": "floor_div",
     "clamp_min": "maximum",
@@ -40,9 +39,10 @@ def _apply(problem: Problem, call: Call, function: str, *arguments: Any) -> Valu
     return problem.apply(function, *arguments, dtype=named)
 
 
-@translates(_UNARY)
+@translates(f"{_UNARY} sgn")
 def unary(problem: Problem, call: Call) -> Any:
-    return NotImplemented if call.get("decimals") else _apply(problem, call, call.name, call[0])
+    function = "sign" if call.name == "sgn" else call.name
+    return NotImplemented if call.get("decimals") else _apply(problem, call, function, call[0])
 
 
 def _other_leg(f: Any, x: Value) -> Value:

@@ -18,6 +18,7 @@ class Call:
     arguments: dict[str, Any]  # In the schema's order, with defaults filled in.
     result: Any  # What PyTorch returned for fake tensors.
     draw: Callable[[str, Sequence[Extent]], Value]  # Fresh "uniform" or "normal" f32 numbers.
+    example: torch.Tensor | None = None  # The first argument as a fake tensor, with its strides.
     # New values of arguments that the operator changes, by name.
     changed: dict[str, Value] = field(default_factory=dict)
 
@@ -43,10 +44,16 @@ class Call:
 
 # A handler gives a Value, or for several results a list. An entry of the list may be a function
 # that gives the Value, which is called only if the result is used, and the list may stop early.
-# NotImplemented leaves the call to PyTorch's own decomposition.
+# NotImplemented leaves the call to a composite, or else to PyTorch's own decomposition.
 Handler = Callable[[Problem, Call], Any]
 
 HANDLERS: dict[str, Handler] = {}
+
+# Takes an operator's name and then all its arguments, and computes it with other operators. As with
+# a handler, one of several results may be a function, and the list may stop early.
+Composite = Callable[..., Any]
+
+COMPOSITES: dict[str, Composite] = {}
 
 
 def translates(names: str) -> Callable[[Handler], Handler]:

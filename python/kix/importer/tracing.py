@@ -15,6 +15,7 @@ from torch.export.graph_signature import InputKind, InputSpec
 from torch.utils import _pytree as pytree
 
 from kix.importer.axes import InputAxes, write_with_axes
+from kix.importer.composites import EqualBags
 from kix.importer.initializers import Triangle, default_fill
 from kix.importer.problem import Initializer, Problem, UnsupportedError, Value
 from kix.importer.recurrent import WholeRecurrences
@@ -75,7 +76,7 @@ class _Flattened(torch.nn.Module):
             remaining = iter(tensors)
             args, kwargs = pytree.tree_map_only(torch.Tensor, lambda _: next(remaining), arguments)
             before = [(m._buffers, dict(m._buffers)) for m in module.modules()]
-            with WholeRecurrences():
+            with WholeRecurrences(), EqualBags():
                 leaves, imported.output_spec = pytree.tree_flatten(module(*args, **kwargs))
             others = {i: leaf for i, leaf in enumerate(leaves) if not torch.is_tensor(leaf)}
             imported.output_constants = others

@@ -9,6 +9,7 @@ import os
 import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import cache, partial
 from typing import Any
 
 import torch
@@ -16,17 +17,33 @@ from torch._decomp import core_aten_decompositions, decomposition_table
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves, tree_map_only
 
-from kix.importer import compute_ops, elementwise_ops  # noqa: F401 (they register handlers)
+from kix.importer import composites, compute_ops, elementwise_ops  # noqa: F401 (they register)
 from kix.importer.data_ops import replace_view
 from kix.importer.expressions import Extent
 from kix.importer.problem import Problem, UnsupportedError, Value
-from kix.importer.registry import HANDLERS, Call
+from kix.importer.registry import COMPOSITES, HANDLERS, Call
 
 _LIBRARY_FOLDERS = (os.path.dirname(torch.__file__) + os.sep, os.path.dirname(__file__) + os.sep)
 # The primitives in PyTorch's decompositions that mean what their namesakes in ATen do.
 _PRIMS = {"convert_element_type", "iota", "where", "eq", "ne", "lt", "le", "gt", "ge"}
-_PRIMS |= {"abs", "add", "sub", "mul", "neg", "exp", "log", "sqrt", "round"}
+_PRIMS |= {
+    "abs",
+    "add",
+    "sub",
+    "mul",
+    "neg",
+    "exp",
+    "log",
+    "sqrt",
+    "round",
+    "signbit",
+    "fmax",
+    "fmin",
+}
 _IN_PLACE_NAMES = {"__iand__": "__and__", "__ior__": "__or__", "__ixor__": "__xor__"}
+_IN_PLACE_NAMES |= {"__ilshift__": "__lshift__", "__irshift__": "__rshift__"}
+
+_core_decompositions = cache(core_aten_decompositions)
 
 
 def is_users_file(path: str) -> bool:
@@ -69,9 +86,8 @@ class Translator:
         def replay(view: Value) -> Value:
             if view is slot.base:
                 return slot.memory.value
-            again = self.problem.add(
-                view.op.kind, replay(view.op.operands[0]), **view.op.attributes
-            )
+            source, *others = view.op.operands
+            again = self.problem.add(view.op.kind, replay(source), *others, **view.op.attributes)
             again.type = view.type
             return again
 
@@ -139,11 +155,14 @@ class Translator:
         values = NotImplemented
         if is_ours and name in HANDLERS:
             call = Call(name, tree_map_only(Slot, self.read, slots), result, self._draw)
+            call.example = getattr(args[0], "example", None) if args else None
             try:
                 values = HANDLERS[name](self.problem, call)
             except UnsupportedError as error:
                 raise UnsupportedError(f"{op}: {error}") from None
         if values is NotImplemented:
+            if is_ours and name in COMPOSITES and not any(a.is_out for a in op._schema.arguments):
+                return self._compose(op, name, list(slots.values()), in_place)
             return self._decompose(op, args, kwargs)
 
         for key, value in call.changed.items():
@@ -178,33 +197,56 @@ class Translator:
 
         return force
 
+    def _compose(self, op: Any, name: str, args: Sequence[Any], in_place: bool) -> Any:
+        def compute(first: Any, *others: Any) -> Any:
+            try:
+                result = COMPOSITES[name](name, first, *others)
+            except UnsupportedError as error:
+                raise UnsupportedError(f"{op}: {error}") from None
+            return first.copy_(result) if in_place else result
+
+        return self._record(op, compute, args, {})
+
     def _decompose(self, op: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
         if op._can_decompose():
             function = op.decompose
         else:
-            function = core_aten_decompositions().get(op) or decomposition_table.get(op)
+            function = _core_decompositions().get(op) or decomposition_table.get(op)
         if function is None or op in self._decomposing:
             outermost = self._decomposing[:1]
             needed = f", which {outermost[0]} needs," if outermost and outermost != [op] else ""
             raise UnsupportedError(f"{op}{needed} is not supported")
+        return self._record(op, function, args, kwargs)
+
+    def _record(self, op: Any, function: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+        """Translates the operators that `function` calls in place of `op`."""
         recorder = _Recorder(self)
         args, kwargs = tree_map_only(Slot, recorder.example_of, (tuple(args), dict(kwargs)))
         fake_mode = torch._guards.detect_fake_mode(_tensors_in((args, kwargs)))
-        self._decomposing.append(op)
-        try:
-            with fake_mode or torch._subclasses.FakeTensorMode(), recorder:
-                results = function(*args, **kwargs)
-        except RuntimeError as error:
-            raise UnsupportedError(
-                f"{op} is not supported ({str(error).splitlines()[0]})"
-            ) from None
-        finally:
-            self._decomposing.pop()
+
+        def run(step: Callable[[], Any]) -> Any:
+            self._decomposing.append(op)
+            try:
+                with fake_mode or torch._subclasses.FakeTensorMode(), recorder:
+                    return step()
+            except RuntimeError as error:
+                reason = str(error).partition("\n")[0]
+                raise UnsupportedError(f"{op} is not supported ({reason})") from None
+            finally:
+                self._decomposing.pop()
+
+        def force(result: Any) -> Slot:
+            if result is None:
+                raise UnsupportedError(f"only the main result of {op} is supported")
+            return recorder.slot_of(run(result) if callable(result) else result)
+
+        results = run(lambda: function(*args, **kwargs))
         if results is NotImplemented:
             raise UnsupportedError(f"{op} is not supported with these arguments")
         if isinstance(results, torch.Tensor):
-            return recorder.slot_of(results)
-        return [lambda tensor=tensor: recorder.slot_of(tensor) for tensor in results]
+            return force(results)
+        missing = [None] * (len(op._schema.returns) - len(results))
+        return [partial(force, result) for result in (*results, *missing)]
 
     def _draw(self, distribution: str, shape: Sequence[Extent]) -> Value:
         self._seed = self._seed or self._add_seed()

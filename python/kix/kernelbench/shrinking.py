@@ -11,6 +11,7 @@ and functions spell out, from 16 up, is divided by 2, 4 or 8, under the same con
 
 import ast
 import contextlib
+import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -34,16 +35,20 @@ class Size:
     # By input and dimension, the extents that are cut down.
     crops: dict[tuple[int, int], int] = field(default_factory=dict)
     width_divisor: int = 1
+    kept_widths: frozenset[int] = frozenset()
 
     def file(self, path: Path) -> ModelFile:
         return ModelFile(path, self.settings, self._narrow_widths)
+
+    def _is_narrowed(self, width: int) -> bool:
+        return width >= 16 and width % 8 == 0 and width not in self.kept_widths
 
     def _narrow_widths(self, tree: ast.Module) -> ast.Module:
         for part in tree.body:
             if isinstance(part, ast.ClassDef | ast.FunctionDef) and part.name != "get_inputs":
                 for node in ast.walk(part):
                     match node:
-                        case ast.Constant(value=int(width)) if width >= 16 and width % 8 == 0:
+                        case ast.Constant(value=int(width)) if self._is_narrowed(width):
                             node.value = width // self.width_divisor
         return tree
 
@@ -149,10 +154,11 @@ def _turn_knobs(path: Path, now: _Measured, kept: int, least: int, goal: int) ->
 
 
 def _narrow(path: Path, now: _Measured, goal: int) -> _Measured:
-    for divisor in (2, 4, 8):
-        if now.cost > goal:
+    # A number that equals a knob may be an image's size, and no width.
+    for divisor, kept in itertools.product((2, 4, 8), (frozenset(), frozenset(now.knobs.values()))):
+        if now.cost > goal and now.size.width_divisor < divisor:
             with contextlib.suppress(Exception):
-                then = _measure(path, replace(now.size, width_divisor=divisor))
+                then = _measure(path, replace(now.size, width_divisor=divisor, kept_widths=kept))
                 if then.cost <= 0.9 * now.cost and then.shortest_row >= now.shortest_row:
                     now = then
     return now

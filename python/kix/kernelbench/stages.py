@@ -22,7 +22,7 @@ from kix.kernelbench.comparison import (
     sensitivity,
     simulate,
 )
-from kix.kernelbench.shrinking import shrink
+from kix.kernelbench.shrinking import Size, shrink
 from kix.toolchain import find_tool, run_tool
 
 Result = dict[str, Any]
@@ -100,19 +100,58 @@ def _estimate(problem: Problem) -> Result:
     return result | {"work": json.loads(work)}
 
 
+@dataclass
+class _Sample:
+    """A model at a reduced size, with two draws of its inputs."""
+
+    model: torch.nn.Module
+    inputs: list[Any]
+    others: list[Any]
+
+    @staticmethod
+    def draw(source: Path, size: Size, seed: int = 0) -> "_Sample":
+        torch.manual_seed(seed)
+        file = size.file(source)
+        return _Sample(file.model(), size.inputs(file), size.inputs(file))
+
+    def sensitivity(self) -> float:
+        return sensitivity(self.model, self.inputs, self.others)
+
+    def spread_inputs(self) -> None:
+        """From [0, 1) to [-4, 4), where clamps and ReLUs that were saturated are not."""
+        for x in self.inputs + self.others:
+            if torch.is_tensor(x) and x.is_floating_point():
+                x.sub_(0.5).mul_(8)
+
+
+def _sharpest_sample(source: Path, size: Size) -> tuple[float, _Sample]:
+    """The first whose outputs depend enough on its inputs to show a fault, else the best."""
+    tried = []
+    for seed, (amplifies, spreads) in enumerate([(0, 0), (1, 0), (0, 1), (1, 1)]):
+        sample = _Sample.draw(source, size, seed)
+        perturb(sample.model)
+        if amplifies:
+            amplify(sample.model)
+        if spreads:
+            sample.spread_inputs()
+        tried.append((sample.sensitivity(), sample))
+        if tried[-1][0] >= _LEAST_SENSITIVITY:
+            break
+    return max(tried, key=lambda pair: pair[0])
+
+
 def _reduce(problem: Problem) -> Result:
     size, cost = shrink(problem.source, problem.budget)
-    torch.manual_seed(0)
-    file = size.file(problem.source)
-    model, inputs, others = file.model(), size.inputs(file), size.inputs(file)
-    is_constant = sensitivity(model, inputs, others) == 0
-    perturb(model)
-    moved = sensitivity(model, inputs, others)
-    if 0 < moved < _LEAST_SENSITIVITY:
-        amplify(model)
-        moved = sensitivity(model, inputs, others)
-    imported = import_module(model, inputs, name=problem.source.stem)
-    torch.save(vars(Expectation.of(model, inputs, imported)), problem.expectation)
+    moved = _Sample.draw(problem.source, size).sensitivity()
+    is_constant = False
+    if moved < 1e-6:  # Shrinking may be the cause: a group of one channel, say.
+        larger = shrink(problem.source, 50 * problem.budget)[0]
+        is_constant = _Sample.draw(problem.source, larger).sensitivity() == 0
+        if moved == 0 and not is_constant:
+            size, cost = shrink(problem.source, 4 * problem.budget)
+    moved, sample = _sharpest_sample(problem.source, size)
+    imported = import_module(sample.model, sample.inputs, name=problem.source.stem)
+    torch.save(vars(Expectation.of(sample.model, sample.inputs, imported)), problem.expectation)
     problem.small.write_text(imported.text)
     return {"size": str(size), "cost": cost, "constant": is_constant, "sensitivity": moved}
 

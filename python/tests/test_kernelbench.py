@@ -1,0 +1,119 @@
+"""The KernelBench command, on a checkout of a few problems of our own."""
+
+import csv
+
+import pytest
+import torch
+
+from kix.kernelbench import table
+from kix.kernelbench.__main__ import main
+from kix.kernelbench.shrinking import shrink
+
+TEMPLATE = """\
+import torch
+from torch import nn
+
+class Model(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.layers = nn.Sequential({layers})
+
+    def forward(self, x):
+        return {forward}
+
+batch_size, length = 512, 4096
+
+def get_inputs():
+    return [torch.rand(batch_size, 3, length)]
+
+def get_init_inputs():
+    return []
+"""
+
+MEASURED = """\
+level,name,eager_ms,graph_ms,input_bytes,parameter_bytes,output_bytes,conv_rnn_flops,matmul_flops
+1,1_plain,9,0.5,25165824,0,25165824,0,0
+1,2_dead,0.25,,25165824,0,4,0,3e10
+"""
+
+
+def write_problem(path, forward, layers=""):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_text(TEMPLATE.format(forward=forward, layers=layers))
+    return path
+
+
+def test_a_run_writes_the_table_and_resumes(tmp_path, capfd):
+    level, out = tmp_path / "KernelBench" / "level1", tmp_path / "out"
+    write_problem(level / "1_plain.py", "x.relu()")
+    write_problem(level / "2_dead.py", "[x[..., :8].mT @ x, x[0, 0, :8] + 1][1]")
+    write_problem(level / "3_constant.py", "x[:, 0] * 0 + 2")
+    write_problem(level / "4_=refused.py", "x.lgamma()")
+    (tmp_path / "measured.csv").write_text(MEASURED)
+
+    def run(*arguments):
+        common = [tmp_path, "-o", out, "--measured", tmp_path / "measured.csv", "--budget=3000"]
+        status = main([str(argument) for argument in (*common, *arguments)])
+        printed = capfd.readouterr()
+        ran = [line.split()[:2] for line in printed.err.splitlines()]
+        return status, printed.out, ran
+
+    status, summary, _ = run()
+    rows = {row["problem"]: row for row in csv.DictReader((out / "table.csv").open())}
+    assert status == 1 and "check: 3 of 4 pass" in summary and "1/4 fail" in summary
+    assert "over 2 problems" in summary and "over the 1 not flagged" in summary
+    assert [rows[f"1/{n}"]["flag"] for n in (1, 2, 3)] == ["", "rewritten", "constant"]
+    assert "aten.lgamma" in rows["1/4"]["error"] and rows["1/2"]["eager_graph_us"] == "250"
+    plain = rows["1/1"]
+    assert plain["floor_us"] == "16.8" and plain["slowest_family"] == "loop"
+    assert float(plain["speedup"]) == pytest.approx(500 / float(plain["estimate_us"]), rel=0.01)
+
+    assert run("1/1", "1/2")[::2] == (0, [])
+    write_problem(level / "1_plain.py", "x.abs()")
+    assert run("1/1", "--keep")[2] == []
+    assert run("1/1", "--stage=import", "--stage=compile")[2] == [
+        ["1/1", "import"],
+        ["1/1", "compile"],
+    ]
+
+
+@pytest.mark.parametrize(
+    ("text", "complaint"),
+    [
+        ("level,name\n1,1_a\n", "no column graph_ms"),
+        (MEASURED.replace("0.25", "x"), ":3: expected"),
+    ],
+)
+def test_bad_measurements_are_refused(tmp_path, capsys, text, complaint):
+    write_problem(tmp_path / "KernelBench" / "level1" / "1_plain.py", "x")
+    (tmp_path / "measured.csv").write_text(text)
+    with pytest.raises(SystemExit) as ended:
+        main([str(tmp_path), f"-o={tmp_path / 'out'}", f"--measured={tmp_path / 'measured.csv'}"])
+    assert ended.value.code == 2 and complaint in capsys.readouterr().err
+
+
+def test_an_estimate_under_its_floor_is_reported():
+    rows = [{"problem": "1/1", "over_floor": 1.1}, {"problem": "1/2", "over_floor": 0.9}]
+    assert "under their floors: 1/2" in table.summary(rows)
+
+
+def test_cells_stay_text():
+    assert "'=1+1" in table.as_csv([{"problem": "1/1", "name": "=1+1"}])
+
+
+def test_shrinking_keeps_the_model_valid(tmp_path):
+    path = write_problem(tmp_path / "model.py", "x.unflatten(2, (61, -1)) + 1")
+    path.write_text(path.read_text().replace("4096", "61 * 64").replace("512", "4096"))
+    size, cost = shrink(path, 50_000)
+    file = size.file(path)
+    assert cost <= 50_000 and file.model()(*size.inputs(file)).numel() > 0
+
+
+def test_widths_that_a_model_spells_out_shrink(tmp_path):
+    layers = "nn.Conv1d(3, 1024, 1), nn.Conv1d(1024, 512, 1)"
+    path = write_problem(tmp_path / "model.py", "self.layers(x)", layers)
+    size, cost = shrink(path, 5_000)
+    file = size.file(path)
+    assert cost <= 25_000 and size.width_divisor == 8
+    with torch.no_grad():
+        assert file.model()(*size.inputs(file)).shape[1] == 64
