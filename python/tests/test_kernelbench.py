@@ -1,6 +1,7 @@
 """The KernelBench command, on a checkout of a few problems of our own."""
 
 import csv
+from pathlib import Path
 
 import pytest
 import torch
@@ -8,6 +9,7 @@ import torch
 from kix.kernelbench import table
 from kix.kernelbench.__main__ import main
 from kix.kernelbench.shrinking import shrink
+from kix.kernelbench.stages import Problem
 
 TEMPLATE = """\
 import torch
@@ -80,7 +82,7 @@ def test_a_run_writes_the_table_and_resumes(tmp_path, capfd):
 @pytest.mark.parametrize(
     ("text", "complaint"),
     [
-        ("level,name\n1,1_a\n", "no column graph_ms"),
+        ("level,name\n1,1_a\n", "no column input_bytes"),
         (MEASURED.replace("0.25", "x"), ":3: expected"),
     ],
 )
@@ -92,9 +94,16 @@ def test_bad_measurements_are_refused(tmp_path, capsys, text, complaint):
     assert ended.value.code == 2 and complaint in capsys.readouterr().err
 
 
-def test_an_estimate_under_its_floor_is_reported():
-    rows = [{"problem": "1/1", "over_floor": 1.1}, {"problem": "1/2", "over_floor": 0.9}]
-    assert "under their floors: 1/2" in table.summary(rows)
+def test_an_estimate_that_the_card_cannot_reach_is_reported():
+    def row(number, us):
+        work = {"bytes": 3e9, "convolution_flops": 0, "matmul_flops": 0}
+        estimate = {"status": "passed", "us": us, "launches": 1, "work": work}
+        return table.make_row(
+            Problem(1, number, Path("a"), Path(), 1), {"estimate": estimate}, None
+        )
+
+    summary = table.summary([row(1, 1100), row(2, 950), row(3, 850)])
+    assert summary.endswith("floors: 2, the least at 0.85; beyond the card's peak rates: 1/3")
 
 
 def test_cells_stay_text():

@@ -305,7 +305,8 @@ def _reduce_bags(rows: Tensor, belongs: Tensor, mode: str) -> Tensor:
 
 @_composes("embedding_bag _embedding_bag _embedding_bag_forward_only")
 def embedding_bag(name: str, table: Tensor, indices: Tensor, offsets: Tensor, *options: Any) -> Any:
-    _, mode, _, factors, has_last_offset, padding = (*options, None)[:6]
+    _, mode, _, factors, has_last_offset = options[:5]
+    padding = options[5] if len(options) > 5 else None
     _limit(offsets.shape[0], indices.shape[0], table.shape[1])
     ends = offsets if has_last_offset else functional.pad(offsets, (0, 1), value=2**31 - 1)
     places = _range(indices.shape[0], indices)

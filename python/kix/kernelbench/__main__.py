@@ -157,7 +157,7 @@ def main(argv: list[str] | None = None) -> int:
     print(table.summary(rows))
     rows = [row for problem, row in zip(problems, rows, strict=True) if problem in chosen]
     has_failed = any(row.get(name) == "failed" for row in rows for name in stages)
-    return int(has_failed or ("estimate" in stages and bool(table.under_floor(rows))))
+    return int(has_failed or ("estimate" in stages and bool(table.impossible(rows))))
 
 
 if __name__ == "__main__":

@@ -12,22 +12,35 @@ from kix.kernelbench.stages import STAGES, Problem, Result
 
 Row = dict[str, Any]
 
-# The floor's rates, per microsecond: what good kernels sustain on an H100 SXM.
-_BYTES, _CONVOLUTION_FLOPS, _MATMUL_FLOPS = 3e6, 400e6, 250e6
+# Bytes, FLOPs of convolutions and FLOPs of matmuls, in a microsecond on an H100 SXM.
+Work = Sequence[float]
+_FLOOR_RATES = (3e6, 400e6, 250e6)  # What good kernels sustain.
+_PEAK_RATES = (3.35e6, 989e6, 989e6 / 3)  # The data sheet's; an fp32 product is three in fp16.
 _LAUNCH_US = 5
 _SLOWEST_ALLOWED = 0.8
 
 _COLUMNS = (
     *("problem", "name", "over_floor", "estimate_us", "floor_us", "eager_graph_us", "speedup"),
     *("flag", "slowest_family", "slowest_kernel", "slowest_share", "slowest_bound", "launches"),
-    *("written_floor_us", *STAGES, "import_s", "compile_s", "peak_mib"),
+    *("written_floor_us", "peak_us", *STAGES, "import_s", "compile_s", "peak_mib"),
     *("relative_l2", "relative_l2_fp32", "sensitivity", "reduced_size", "error"),
 )
 
 
-def floor_us(size: float, convolution_flops: float, matmul_flops: float) -> float:
-    arithmetic = convolution_flops / _CONVOLUTION_FLOPS + matmul_flops / _MATMUL_FLOPS
-    return max(size / _BYTES, arithmetic, _LAUNCH_US)
+def _times(work: Work, rates: Work) -> tuple[float, float]:
+    """For memory, and for arithmetic."""
+    return work[0] / rates[0], work[1] / rates[1] + work[2] / rates[2]
+
+
+def _floor_us(work: Work) -> float:
+    return max(*_times(work, _FLOOR_RATES), _LAUNCH_US)
+
+
+def _loses_most_work(written: Work, done: Work) -> bool:
+    """A few FLOPs that leave the tensor cores, as a depthwise convolution's do, are not lost."""
+    before, after = _times(written, _FLOOR_RATES)[1], _times(done, _FLOOR_RATES)[1]
+    loses_arithmetic = after < before / 2 and before > _floor_us(written) / 10
+    return loses_arithmetic or _floor_us(done) < _floor_us(written) / 2
 
 
 @dataclass(frozen=True)
@@ -35,9 +48,7 @@ class Measured:
     """PyTorch eager on a GPU, and the work of the problem as written."""
 
     eager_us: float
-    size: float
-    convolution_flops: float
-    matmul_flops: float
+    work: Work
 
 
 def read_measured(path: Path) -> dict[str, Measured]:
@@ -49,12 +60,11 @@ def read_measured(path: Path) -> dict[str, Measured]:
         raise ValueError(f"cannot read {path}: {error.strerror}") from None
     try:
         for row in rows:
+            size = sum(float(row[f"{kind}_bytes"]) for kind in ("input", "parameter", "output"))
             measured[f"{row['level']}/{row['name'].partition('_')[0]}"] = Measured(
                 # A forward that waits for the device cannot be replayed as a graph.
                 1000 * float(row["graph_ms"] or row["eager_ms"]),
-                sum(float(row[f"{kind}_bytes"]) for kind in ("input", "parameter", "output")),
-                float(row["conv_rnn_flops"]),
-                float(row["matmul_flops"]),
+                (size, float(row["conv_rnn_flops"]), float(row["matmul_flops"])),
             )
     except KeyError as error:
         raise ValueError(f"{path} has no column {error.args[0]}") from None
@@ -68,14 +78,14 @@ def _speed_cells(estimate: Result, measured: Measured | None) -> Row:
     row |= {"estimate_us": estimate["us"], "launches": estimate["launches"]}
     done = [estimate["work"][key] for key in ("bytes", "convolution_flops", "matmul_flops")]
     if measured:
-        written = [measured.size, measured.convolution_flops, measured.matmul_flops]
         # A rewrite may add products with zeros, which are no work.
-        done = [min(pair) for pair in zip(done, written, strict=True)]
-        row["written_floor_us"] = floor_us(*written)
+        done = [min(pair) for pair in zip(done, measured.work, strict=True)]
+        row["written_floor_us"] = _floor_us(measured.work)
         row["speedup"] = measured.eager_us / estimate["us"]
-        if floor_us(*done) < floor_us(*written) / 2 or sum(done[1:]) < sum(written[1:]) / 2:
+        if _loses_most_work(measured.work, done):
             row["flag"] = "rewritten"
-    return row | {"floor_us": floor_us(*done), "over_floor": estimate["us"] / floor_us(*done)}
+    row["peak_us"] = max(_times(done, _PEAK_RATES))
+    return row | {"floor_us": _floor_us(done), "over_floor": estimate["us"] / _floor_us(done)}
 
 
 def make_row(problem: Problem, results: Mapping[str, Result], measured: Measured | None) -> Row:
@@ -115,8 +125,9 @@ def as_csv(rows: Sequence[Row]) -> str:
     return text.getvalue()
 
 
-def under_floor(rows: Sequence[Row]) -> list[str]:
-    return [row["problem"] for row in rows if row.get("over_floor", 1) < 1]
+def impossible(rows: Sequence[Row]) -> list[str]:
+    """The problems whose estimates are faster than the card can be."""
+    return [row["problem"] for row in rows if row.get("estimate_us", 0) < row.get("peak_us", 0)]
 
 
 def _mean(rows: Sequence[Row], column: str) -> str:
@@ -137,8 +148,12 @@ def _speed_summary(rows: Sequence[Row]) -> list[str]:
     if timed:
         slow = [row["problem"] for row in timed if row["speedup"] < _SLOWEST_ALLOWED]
         lines.append(f"  under {_SLOWEST_ALLOWED}: {' '.join(slow) or 'none'}")
-    if any("over_floor" in row for row in rows):
-        lines.append(f"Estimates under their floors: {' '.join(under_floor(rows)) or 'none'}")
+    if ratios := [row["over_floor"] for row in rows if "over_floor" in row]:
+        too_fast = " ".join(impossible(rows)) or "none"
+        lines.append(
+            f"Estimates under their floors: {sum(ratio < 1 for ratio in ratios)}, the least at "
+            f"{min(ratios):.2f}; beyond the card's peak rates: {too_fast}"
+        )
     return lines
 
 
