@@ -47,6 +47,62 @@ OwningOpRef<ModuleOp> createTargetModule(Location location) {
   return module;
 }
 
+/// What decides a kernel's code, which the names of its buffers do not.
+struct Structure {
+  std::vector<const void *> key;
+  /// In the order of their first uses.
+  llvm::SetVector<StringAttr> buffers;
+
+  Structure(tile::KernelOp kernel, const SymbolTable &table) {
+    DenseMap<Value, size_t> numbers;
+    auto addNumber = [&](size_t number) { key.push_back(reinterpret_cast<const void *>(number)); };
+    kernel->walk<WalkOrder::PreOrder>([&](Operation *op) {
+      key.push_back(op->getName().getAsOpaquePointer());
+      for (NamedAttribute attribute : op->getAttrDictionary()) {
+        key.push_back(attribute.getName().getAsOpaquePointer());
+        if (auto name = dyn_cast<FlatSymbolRefAttr>(attribute.getValue())) {
+          buffers.insert(name.getAttr());
+          addNumber(llvm::find(buffers, name.getAttr()) - buffers.begin());
+          key.push_back(
+              table.lookup<tile::BufferOp>(name.getAttr()).getType().getAsOpaquePointer());
+        } else if (op != kernel || !isa<StringAttr>(attribute.getValue())) {
+          key.push_back(attribute.getValue().getAsOpaquePointer());
+        }
+      }
+      auto values = llvm::to_vector(llvm::concat<Value>(op->getOperands(), op->getResults()));
+      for (Region &region : op->getRegions()) {
+        addNumber(std::distance(region.op_begin(), region.op_end()));
+        llvm::append_range(values, region.getArguments());
+      }
+      for (Value value : values) {
+        addNumber(numbers.try_emplace(value, numbers.size()).first->second);
+        key.push_back(value.getType().getAsOpaquePointer());
+      }
+    });
+  }
+};
+
+/// A kernel that was lowered, and can be launched again on other buffers.
+struct Lowered {
+  Launch launch;
+  llvm::SetVector<StringAttr> buffers;
+
+  Launch launchOn(ArrayRef<StringAttr> others) const {
+    Launch again = launch;
+    auto rename = [&](std::string &name) {
+      auto isNamed = [&](StringAttr buffer) { return buffer.getValue() == name; };
+      name = others[llvm::find_if(buffers, isNamed) - buffers.begin()].str();
+    };
+    for (Argument &argument : again.args) {
+      if (auto *pointer = std::get_if<BufferArgument>(&argument))
+        rename(pointer->buffer);
+      else if (auto *map = std::get_if<TensorMapArgument>(&argument))
+        rename(map->buffer);
+    }
+    return again;
+  }
+};
+
 void appendLaunches(tile::KernelOp kernel, const Launch &launch, Program &program,
                     TileArtifacts &artifacts) {
   for (uint64_t step = 0; step < kernel.getSteps().value_or(1); ++step) {
@@ -96,7 +152,13 @@ Program compileTileModule(ModuleOp module, const Gpu &gpu, TileArtifacts *artifa
   OwningOpRef<ModuleOp> target = createTargetModule(module.getLoc());
   SymbolTable buffers(module);
   SymbolTable functions(*target);
+  std::map<std::vector<const void *>, Lowered> lowered;
   for (tile::KernelOp kernel : module.getOps<tile::KernelOp>()) {
+    Structure structure(kernel, buffers);
+    if (auto same = lowered.find(structure.key); same != lowered.end()) {
+      appendLaunches(kernel, same->second.launchOn(structure.buffers.getArrayRef()), program, made);
+      continue;
+    }
     bool follows = !program.launches.empty() || kernel.getSteps();
     FailureOr<Launch> launch = lowering::KernelLowering(kernel, buffers, functions, follows).run();
     if (failed(launch))
@@ -106,6 +168,8 @@ Program compileTileModule(ModuleOp module, const Gpu &gpu, TileArtifacts *artifa
                             " bytes of shared memory, but ", gpu.name, " has ",
                             gpu.sharedBytesPerCta);
     appendLaunches(kernel, *launch, program, made);
+    if (follows)
+      lowered.try_emplace(std::move(structure.key), *launch, std::move(structure.buffers));
   }
 
   FailureOr<std::string> ptx =
