@@ -1,6 +1,8 @@
 #include "kix/Families/ElementEmitter.h"
 
-#include "kix/Dialect/Kix/Access.h"
+#include "Reduce/RowKernel.h"
+
+#include "mlir/Dialect/SCF/IR/SCF.h"
 
 using namespace mlir;
 
@@ -70,7 +72,56 @@ Value ElementEmitter::emit(Operation *scalarOp) {
   return emitted.unique(op);
 }
 
+Value ElementEmitter::emitInlinedFold(ReadOp read, FoldOp fold) {
+  ImplicitLocOpBuilder &builder = program.builder();
+  TypedAttr identity = identityOf(fold.getCombiner(), read.getType());
+  int64_t length = productOf(fold.getExtents());
+  Placement terms{placement.tile,
+                  llvm::to_vector(mapOf(place(read.getMap().getResults())).getResults()),
+                  placement.symbols};
+
+  // The terms lie along a dimension of the tile that the read leaves free, the narrowest one.
+  tile::Coordinates block = tile::layoutOf(placement.tile).block();
+  std::optional<int64_t> free;
+  for (int64_t dim = 0; dim < placement.tile.getRank(); ++dim) {
+    auto uses = [&](AffineExpr index) { return index.isFunctionOfDim(dim); };
+    if (llvm::none_of(terms.indices, uses) && block[dim] > 1 &&
+        (!free || block[dim] < block[*free]))
+      free = dim;
+  }
+  if (free) {
+    SmallVector<int64_t> shape(placement.tile.getShape());
+    shape[*free] = ceilDiv(length, block[*free]) * block[*free];
+    terms.tile = placement.tile.clone(shape);
+    AffineExpr number = builder.getAffineDimExpr(*free);
+    terms.indices.append(delinearize(number, fold.getExtents()));
+    ElementEmitter emitter(program, terms);
+    Value values =
+        emitter.valueUnless(emitter.evaluate(fold.getBody())[0], length - 1 - number, identity);
+    Value total = tile::ReduceOp::create(builder, toTileCombiner(fold.getCombiner()), values,
+                                         ArrayRef<int64_t>(*free));
+    return tile::BroadcastOp::create(builder, typeOf(read.getType()), total);
+  }
+
+  Value start = constant(identity);
+  Value zero = arith::ConstantIndexOp::create(builder, 0);
+  Value end = arith::ConstantIndexOp::create(builder, length);
+  auto loop = scf::ForOp::create(builder, zero, end, arith::ConstantIndexOp::create(builder, 1),
+                                 start, [](OpBuilder &, Location, Value, ValueRange) {});
+  OpBuilder::InsertionGuard guard(builder);
+  builder.setInsertionPointToEnd(loop.getBody());
+  terms.indices.append(
+      delinearize(builder.getAffineSymbolExpr(terms.symbols.size()), fold.getExtents()));
+  terms.symbols.push_back(loop.getInductionVar());
+  Value term = ElementEmitter(program, terms).evaluate(fold.getBody())[0];
+  scf::YieldOp::create(builder,
+                       combine(builder, fold.getCombiner(), loop.getRegionIterArg(0), term));
+  return loop.getResult(0);
+}
+
 Value ElementEmitter::emitRead(ReadOp read) {
+  if (auto fold = read.getSource().getDefiningOp<FoldOp>(); fold && fold.getInlined())
+    return emitInlinedFold(read, fold);
   if (bound.contains(read.getSource()) || isInternal(read))
     return tileOf(read.getSource());
   int64_t registers = tile::layoutOf(placement.tile).registerCount(placement.tile.getShape());

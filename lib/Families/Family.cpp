@@ -25,9 +25,11 @@ std::string identifierOf(const Twine &text) {
 
 KernelRegion::KernelRegion(FusedOp fused, const BufferTable &buffers) : fused(fused) {
   Block &block = fused.getBody().front();
-  for (Operation &op : block.without_terminator())
-    if (!isa<MapOp>(op))
+  for (Operation &op : block.without_terminator()) {
+    auto fold = dyn_cast<FoldOp>(op);
+    if (fold ? !fold.getInlined() && kind() != RegionKind::ContractFolds : !isa<MapOp>(op))
       mains.push_back(&op);
+  }
   auto store = cast<StoreOp>(block.getTerminator());
   for (auto [value, map, result] : llvm::zip(
            store.getValues(), store.getMaps().getAsValueRange<AffineMapAttr>(), fused.getResults()))

@@ -9,6 +9,7 @@ extern const Family loopFamily;
 extern const Family transposeFamily;
 extern const Family reduceFamily;
 extern const Family scanFamily;
+extern const Family residentFamily;
 
 struct ThreadKnobs;
 std::unique_ptr<KernelPlan> planLoop(const KernelRegion &region, const ThreadKnobs &knobs);

@@ -10,8 +10,8 @@ namespace {
 
 /// A region's default is the first family that accepts and prefers it, else the last that accepts.
 const Family *const kFamilies[] = {
-    &contractionFamily, &chainedFamily, &recurrentFamily, &transposeFamily,
-    &loopFamily,        &scanFamily,    &reduceFamily,
+    &transposeFamily, &loopFamily,        &scanFamily,    &reduceFamily,
+    &residentFamily,  &contractionFamily, &chainedFamily, &recurrentFamily,
 };
 
 } // namespace

@@ -1,5 +1,6 @@
 #include "Compilation.h"
 
+#include "kix/Families/Fits.h"
 #include "kix/Families/TensorFamilies.h"
 #include "kix/Target/Pipeline.h"
 #include "kix/Transforms/Frontend.h"
@@ -51,6 +52,10 @@ std::string fingerprintOf(FusedOp fused, const FamilyOptions &options) {
 
 } // namespace
 
+FusionTarget fusionTargetOf(const Gpu &gpu, Precision precision) {
+  return {gpu, precision, canChain, fitResident, fitFolds};
+}
+
 CoreProblem CoreProblem::of(ProblemOp written, const Axes &overrides) {
   CoreProblem core{overrides, ModuleOp::create(written.getLoc()), {kOwnPlace.str()}};
   ProblemOp problem = written.clone();
@@ -78,7 +83,7 @@ Compilation::Compilation(const CoreProblem &core, const CompileOptions &options,
       problem(*module->getOps<ProblemOp>().begin()), choices(checkedChoices(core, partial)),
       program(problem.getLoc()) {
   rewriteGraph(problem, choices);
-  fuseGraph(problem, choices, canChain);
+  fuseGraph(problem, choices, fusionTargetOf(options.gpu, options.precision));
   assignBuffers();
   planRegions(partial);
 }
@@ -92,7 +97,21 @@ void Compilation::assignBuffers() {
     if (port.updated)
       buffers[port.updated] = buffer;
   }
-  for (FusedOp fused : problem.getBody()->getOps<FusedOp>())
+  auto all = llvm::to_vector(problem.getBody()->getOps<FusedOp>());
+  for (FusedOp join : llvm::reverse(all)) {
+    if (join.getKind() != RegionKind::Join)
+      continue;
+    SmallVector<Value> sharers{join.getResult(0)};
+    join.walk([&](ReadOp read) { sharers.push_back(read.getSource()); });
+    const Value *housed =
+        llvm::find_if(sharers, [&](Value tensor) { return buffers.contains(tensor); });
+    tile::BufferOp buffer = housed == sharers.end()
+                                ? program.addIntermediate(join.getKey(), sharers[0].getType())
+                                : buffers.at(*housed);
+    for (Value tensor : sharers)
+      buffers[tensor] = buffer;
+  }
+  for (FusedOp fused : all)
     for (Value result : fused.getResults())
       if (!buffers.contains(result))
         buffers[result] = program.addIntermediate(fused.getKey(), result.getType());
@@ -100,6 +119,8 @@ void Compilation::assignBuffers() {
 
 void Compilation::planRegions(const Schedule &partial) {
   for (FusedOp fused : problem.getBody()->getOps<FusedOp>()) {
+    if (fused.getKind() == RegionKind::Join)
+      continue;
     std::string key = fused.getKey().str();
     auto scheduled = partial.regions.find(key);
     PlannedRegion &planned = regions.emplace_back(

@@ -10,6 +10,9 @@
 
 namespace kix {
 
+/// What fusion may ask of the families.
+FusionTarget fusionTargetOf(const Gpu &gpu, Precision precision);
+
 /// A problem in core ops, simplified. It is where every schedule at the same axes starts.
 struct CoreProblem {
   Axes axes;

@@ -1,7 +1,7 @@
 #include "kix/Target/Pipeline.h"
-#include "kix/Families/TensorFamilies.h"
 
-#include "kix/Families/Family.h"
+#include "Compilation.h"
+
 #include "kix/Target/TileToProgram.h"
 #include "kix/Transforms/Frontend.h"
 #include "kix/Transforms/Graph.h"
@@ -12,71 +12,69 @@
 using namespace mlir;
 
 namespace kix {
+
+#define GEN_PASS_DECL
+#include "kix/Dialect/Kix/GraphPasses.h.inc"
+
+#define GEN_PASS_DEF_SIMPLIFY
+#define GEN_PASS_DEF_REWRITE
+#define GEN_PASS_DEF_FUSE
+#include "kix/Dialect/Kix/GraphPasses.h.inc"
+
 namespace {
 
-/// A step of Graph.h, on each problem of a module, which it first decomposes if need be.
-template <typename Derived>
-struct GraphPass : PassWrapper<Derived, OperationPass<ModuleOp>> {
-  GraphPass() = default;
-  GraphPass(const GraphPass &other) : PassWrapper<Derived, OperationPass<ModuleOp>>(other) {}
+#define GEN_PASS_REGISTRATION
+#include "kix/Dialect/Kix/GraphPasses.h.inc"
 
-  void runOnOperation() override {
-    ModuleOp module = this->getOperation();
-    Knobs scheduled;
-    for (StringRef setting : settings) {
-      auto [name, text] = setting.split('=');
-      Json value = Json::parse(text.str(), nullptr, /*allow_exceptions=*/false);
-      if (std::optional<std::string> defect = GraphChoices::defectOf(name.str(), value)) {
-        emitError(module.getLoc(), *defect);
-        return this->signalPassFailure();
-      }
-      scheduled[name.str()] = value;
-    }
-    for (ProblemOp problem : module.getOps<ProblemOp>()) {
-      if (!problem.getBody()->template getOps<FusedOp>().empty()) {
-        problem.emitError("the problem is fused already");
-        return this->signalPassFailure();
-      }
-      if (failed(specialize(problem, {})) || failed(decompose(problem)))
-        return this->signalPassFailure();
-      GraphChoices choices(scheduled);
-      Derived::transform(problem, choices);
-    }
+/// Runs a step of Graph.h on each problem of a module, which it first decomposes if need be.
+LogicalResult transformProblems(ModuleOp module, ArrayRef<std::string> settings,
+                                function_ref<void(ProblemOp, GraphChoices &)> transform) {
+  Knobs scheduled;
+  for (StringRef setting : settings) {
+    auto [name, text] = setting.split('=');
+    Json value = Json::parse(text.str(), nullptr, /*allow_exceptions=*/false);
+    if (std::optional<std::string> defect = GraphChoices::defectOf(name.str(), value))
+      return emitError(module.getLoc(), *defect);
+    scheduled[name.str()] = value;
   }
-
-  Pass::ListOption<std::string> settings{*this, "choose", llvm::cl::desc("CHOICE=VALUE,...")};
-};
-
-struct SimplifyPass : GraphPass<SimplifyPass> {
-  MLIR_DEFINE_EXPLICIT_INTERNAL_INLINE_TYPE_ID(SimplifyPass)
-  StringRef getArgument() const override { return "kix-simplify"; }
-  StringRef getDescription() const override {
-    return "Simplify core ops' bodies, inline views and maps needed once, and remove dead ops";
-  }
-  static void transform(ProblemOp problem, GraphChoices &) { simplifyGraph(problem); }
-};
-
-struct RewritePass : GraphPass<RewritePass> {
-  MLIR_DEFINE_EXPLICIT_INTERNAL_INLINE_TYPE_ID(RewritePass)
-  StringRef getArgument() const override { return "kix-rewrite"; }
-  StringRef getDescription() const override {
-    return "Simplify, then move sums before contractions and unroll small folds";
-  }
-  static void transform(ProblemOp problem, GraphChoices &choices) {
+  for (ProblemOp problem : module.getOps<ProblemOp>()) {
+    if (!problem.getBody()->getOps<FusedOp>().empty())
+      return problem.emitError("the problem is fused already");
+    if (failed(specialize(problem, {})) || failed(decompose(problem)))
+      return failure();
+    GraphChoices choices(scheduled);
     simplifyGraph(problem);
-    rewriteGraph(problem, choices);
+    transform(problem, choices);
+  }
+  return success();
+}
+
+struct SimplifyPass : impl::SimplifyBase<SimplifyPass> {
+  using Base::Base;
+  void runOnOperation() override {
+    if (failed(transformProblems(getOperation(), *settings, [](ProblemOp, GraphChoices &) {})))
+      signalPassFailure();
   }
 };
 
-struct FusePass : GraphPass<FusePass> {
-  MLIR_DEFINE_EXPLICIT_INTERNAL_INLINE_TYPE_ID(FusePass)
-  StringRef getArgument() const override { return "kix-fuse"; }
-  StringRef getDescription() const override {
-    return "Simplify and rewrite, then group core ops into regions with prologues and epilogues";
+struct RewritePass : impl::RewriteBase<RewritePass> {
+  using Base::Base;
+  void runOnOperation() override {
+    if (failed(transformProblems(getOperation(), *settings, rewriteGraph)))
+      signalPassFailure();
   }
-  static void transform(ProblemOp problem, GraphChoices &choices) {
-    RewritePass::transform(problem, choices);
-    fuseGraph(problem, choices, canChain);
+};
+
+struct FusePass : impl::FuseBase<FusePass> {
+  using Base::Base;
+  void runOnOperation() override {
+    auto fuse = [](ProblemOp problem, GraphChoices &choices) {
+      CompileOptions defaults;
+      rewriteGraph(problem, choices);
+      fuseGraph(problem, choices, fusionTargetOf(defaults.gpu, defaults.precision));
+    };
+    if (failed(transformProblems(getOperation(), *settings, fuse)))
+      signalPassFailure();
   }
 };
 
@@ -89,9 +87,7 @@ void registerCompiler(DialectRegistry &registry) {
 
 void registerCompilerPasses() {
   registerFrontendPasses();
-  PassRegistration<SimplifyPass>();
-  PassRegistration<RewritePass>();
-  PassRegistration<FusePass>();
+  registerGraphPasses();
   registerTilePasses();
 }
 

@@ -1,8 +1,9 @@
 // From core ops to fused regions. Each step takes a decomposed problem, and none can fail.
 #pragma once
 
-#include "kix/Dialect/Kix/CoreOps.h"
+#include "kix/Dialect/Kix/Access.h"
 #include "kix/Dialect/Kix/ProblemOps.h"
+#include "kix/Program/Gpu.h"
 #include "kix/Program/Schedule.h"
 
 namespace kix {
@@ -58,11 +59,21 @@ void simplifyGraph(ProblemOp problem);
 /// Moves sums before contractions, and writes small folds out as maps.
 void rewriteGraph(ProblemOp problem, GraphChoices &choices);
 
-/// Whether a family can compile `second` with `first` in registers.
-using CanChain = llvm::function_ref<bool(ContractOp first, ContractOp second)>;
+/// What fusion asks of the card, the precision policy and the families.
+struct FusionTarget {
+  Gpu gpu;
+  Precision precision = Precision::Eager;
+  /// Whether `second` can be compiled with `first` in registers.
+  bool (*canChain)(ContractOp first, ContractOp second) = nullptr;
+  /// How well the card holds the input of `fold` on chip for `map`.
+  Fit (*fitResident)(FoldOp fold, MapOp map, llvm::ArrayRef<mlir::AffineExpr> mapIndices,
+                     const Gpu &gpu) = nullptr;
+  /// How well the tiles of `contract` can meet the demands of folds in its epilogue.
+  Fit (*fitFolds)(ContractOp contract, const FoldDemands &demands, const Gpu &gpu) = nullptr;
+};
 
 /// Puts every op with elements into a `kix.fused`, in the order of launch. Afterwards each output
 /// and each updated value is a result of its own, and updates come last and may be made in place.
-void fuseGraph(ProblemOp problem, GraphChoices &choices, CanChain canChain);
+void fuseGraph(ProblemOp problem, GraphChoices &choices, const FusionTarget &target);
 
 } // namespace kix

@@ -18,10 +18,11 @@ constexpr int64_t kSpareRegisters = 40;
 SmallVector<ReadOp> largeReads(Region &body, const ProductDims &dims) {
   auto varies = [](ReadOp read, const DimGroup &group) {
     return group.dims.empty() || !read.getSymbols().empty() ||
-           llvm::any_of(group.dims, [&](unsigned dim) { return read.getMap().isFunctionOfDim(dim); });
+           llvm::any_of(group.dims,
+                        [&](unsigned dim) { return read.getMap().isFunctionOfDim(dim); });
   };
   return llvm::filter_to_vector(body.getOps<ReadOp>(), [&](ReadOp read) {
-    return varies(read, dims.rows) && varies(read, dims.depth);
+    return !isInternal(read) && varies(read, dims.rows) && varies(read, dims.depth);
   });
 }
 
@@ -41,8 +42,8 @@ public:
 
 private:
   void chooseOperands() {
-    // Packing costs a pass over the operand, which pays only if many columns then share it. It would
-    // also write out a convolution's input once for each tap.
+    // Packing costs a pass over the operand, which pays only if many columns then share it. It
+    // would also write out a convolution's input once for each tap.
     ProductDims written = ProductDims::of(op.getLhs(), op.getRhs());
     bool lhsIsLarger = written.rows.size() >= written.columns.size();
     bool isNarrow = std::min(written.rows.size(), written.columns.size()) <= 128;
@@ -64,6 +65,13 @@ private:
       lhsIsRows = !OutputOrder::of(plan->region, written.rows, written.columns).alongRows;
     StringRef side = lhsIsRows ? "lhs" : "rhs";
     lhsIsRows = knobs.choice("rows", side, {"lhs", "rhs"}, side) == "lhs";
+    if (whole != 0) {
+      bool holdsLhs = (whole & setOf(written.rows.dims)) != 0;
+      bool holdsRhs = (whole & setOf(written.columns.dims)) != 0;
+      holdsMatrix =
+          (holdsLhs && holdsRhs) || (holdsLhs ? written.rows : written.columns).size() > 128;
+      lhsIsRows = holdsMatrix ? lhsIsLarger : holdsRhs;
+    }
     plan->rowOperand = lhsIsRows ? &op.getLhs() : &op.getRhs();
     plan->columnOperand = lhsIsRows ? &op.getRhs() : &op.getLhs();
     dims = ProductDims::of(*plan->rowOperand, *plan->columnOperand);
@@ -85,6 +93,11 @@ private:
     };
     if (!window || !fills(window->rows().size(), dims.rows.size(), kWarpgroupRows) ||
         !fills(window->lineDepth().size(), dims.depth.size(), 8))
+      return;
+    if (plan->region.kind() == RegionKind::ContractFolds &&
+        window->rows().size() != dims.rows.size())
+      return;
+    if (holdsMatrix && dims.rows.size() > 128)
       return;
     plan->window = window;
     plan->rows = window->rows();
@@ -113,11 +126,14 @@ private:
       depth.width = std::min<int64_t>(depth.width, 32);
 
     // The tensor cores truncate as they add, so the error grows with the length of a run.
-    int64_t run = depth.terms() == 1 ? (element.isF32() ? 2048 : 8192) : depth.termBytes() == 4 ? 64 : 128;
+    int64_t run = depth.terms() == 1       ? (element.isF32() ? 2048 : 8192)
+                  : depth.termBytes() == 4 ? 64
+                                           : 128;
     SmallVector<int64_t> runs{run};
     if (depth.terms() == 2)
       runs = {64, 128, 256};
-    promoteAfter = knobs.integer("promote", run, {0, 32, 64, 128, 256, 512, 1024, 2048, 4096, 8192}, runs);
+    promoteAfter =
+        knobs.integer("promote", run, {0, 32, 64, 128, 256, 512, 1024, 2048, 4096, 8192}, runs);
     if (promoteAfter >= depth.lines() * depth.width)
       promoteAfter = 0;
   }
@@ -161,7 +177,8 @@ private:
       occupancy = 3;
     }
     auto wastes = [&](int64_t count) {
-      return ceilDiv(plan->rows.size(), count) * count * 7 > ceilDiv(plan->rows.size(), 64) * 64 * 8;
+      return ceilDiv(plan->rows.size(), count) * count * 7 >
+             ceilDiv(plan->rows.size(), 64) * 64 * 8;
     };
     while (rows > 128 && (jobsWith(rows, columns) < 2 * sms || wastes(rows)))
       rows /= 2;
@@ -173,10 +190,11 @@ private:
       columns /= 2;
 
     rows = knobs.integer("tile_rows", rows, {64, 128, 256});
-    columns = knobs.integer("tile_columns", columns, {8, 16, 32, 48, 64, 96, 128, 192, 256},
-                            llvm::filter_to_vector(ArrayRef<int64_t>{32, 64, 128, 192, 256}, [&](int64_t count) {
-                              return count < plan->columns.size() && count * 4 >= columns;
-                            }));
+    columns = knobs.integer(
+        "tile_columns", columns, {8, 16, 32, 48, 64, 96, 128, 192, 256},
+        llvm::filter_to_vector(ArrayRef<int64_t>{32, 64, 128, 192, 256}, [&](int64_t count) {
+          return count < plan->columns.size() && count * 4 >= columns;
+        }));
     crew.warpgroups = std::min(knobs.integer("warpgroups", 2, {1, 2}), rows / kWarpgroupRows);
     crew.occupancy = knobs.integer("occupancy", occupancy, {1, 2, 3, 4});
     int64_t blocks = std::min<int64_t>(rows / kWarpgroupRows / crew.warpgroups, 2);
@@ -187,17 +205,26 @@ private:
       return std::min(free * 2 / (blocks * copies), crew.mostColumns());
     };
     int64_t wanted = balancedColumns(plan->columns.size(), columns);
-    while (columnsThatFit(depth.leastWidth()) < std::min<int64_t>(wanted, 64) && crew.occupancy * blocks > 1)
+    while (columnsThatFit(depth.leastWidth()) < std::min<int64_t>(wanted, 64) &&
+           crew.occupancy * blocks > 1)
       --(crew.occupancy > 1 ? crew.occupancy : blocks);
-    plan->tileColumns =
-        balancedColumns(plan->columns.size(), std::min(columns, columnsThatFit(depth.leastWidth())));
+    plan->tileColumns = balancedColumns(plan->columns.size(),
+                                        std::min(columns, columnsThatFit(depth.leastWidth())));
     while (depth.width > depth.leastWidth() && columnsThatFit(depth.width) < plan->tileColumns)
       depth.width /= 2;
+    if (whole != 0) {
+      plan->tileColumns = balancedColumns(plan->columns.size(), 128);
+      crew.occupancy = 1;
+      crew.warpgroups = 2;
+      blocks = holdsMatrix ? ceilToPowerOfTwo(ceilDiv(plan->rows.size(), 128)) : 1;
+      depth.width = depth.leastWidth();
+    }
     plan->order = {blocks * crew.warpgroups * kWarpgroupRows, crew.consumerWarps()};
 
     plan->linesPerStage = plan->window ? plan->window->taps() : 1;
     bool hasRoom = columnsThatFit(2 * depth.width) >= plan->tileColumns;
-    if (plan->streams && plan->linesPerStage == 1 && depth.lines() % 2 == 0 && hasRoom && depth.width < 32)
+    if (plan->streams && plan->linesPerStage == 1 && depth.lines() % 2 == 0 && hasRoom &&
+        depth.width < 32)
       plan->linesPerStage = 2;
     chooseOrder();
   }
@@ -206,11 +233,14 @@ private:
   void chooseOrder() {
     OutputOrder output = OutputOrder::of(plan->region, plan->rows, plan->columns);
     bool restage = knobs.flag("restage", !output.wholeSectors);
-    std::optional<unsigned> fastest = reads.empty() ? std::nullopt : Access::of(reads[0]).fastestDim();
-    bool alongRows = plan->window ? plan->window->runsAlongRows() : fastest && dims.rows.contains(*fastest);
+    std::optional<unsigned> fastest =
+        reads.empty() ? std::nullopt : Access::of(reads[0]).fastestDim();
+    bool alongRows =
+        plan->window ? plan->window->runsAlongRows() : fastest && dims.rows.contains(*fastest);
     plan->order.gathersRows = plan->streams && (alongRows || (output.alongRows && !plan->window));
     if (plan->streams && !alongRows)
-      plan->depth.shareGroup = plan->window ? plan->depth.width : std::min<int64_t>(plan->depth.width, 16);
+      plan->depth.shareGroup =
+          plan->window ? plan->depth.width : std::min<int64_t>(plan->depth.width, 16);
     if (!restage && !output.alongRows && output.vector == 4 && plan->tileColumns % 16 == 0)
       plan->order.columnGroup = 16;
     plan->epilogue.emplace(plan->region, output, plan->order, plan->tileColumns,
@@ -221,7 +251,8 @@ private:
     int64_t stages = knobs.integer("stages", 6, {2, 3, 4, 5, 6, 8, 12}, {3, 4, 6, 8});
     plan->persistent = knobs.flag("persistent", true);
     auto slotsThatFit = [&] {
-      return (plan->crew.sharedBytes(options.gpu) - plan->epilogue->sharedBytes()) / slotBytes(plan->slotParts());
+      return (plan->crew.sharedBytes(options.gpu) - plan->epilogue->sharedBytes()) /
+             slotBytes(plan->slotParts());
     };
     Depth &depth = plan->depth;
     while (slotsThatFit() < std::min<int64_t>(stages, 3) && depth.width > depth.leastWidth()) {
@@ -245,13 +276,19 @@ private:
   SmallVector<ReadOp> reads;
   Type element;
   int64_t promoteAfter = 0;
+  /// What the epilogue's folds need in one tile: the columns, or all of the matrix.
+  DimSet whole = FoldDemands::of(plan->region.op()).whole;
+  bool holdsMatrix = false;
 };
 
 } // namespace
 } // namespace kix::contraction
 
 const kix::Family kix::contractionFamily{
-    "contraction", [](const KernelRegion &region) { return region.kind() == RegionKind::Contract; },
+    "contraction",
+    [](const KernelRegion &region) {
+      return region.kind() == RegionKind::Contract || region.kind() == RegionKind::ContractFolds;
+    },
     [](const KernelRegion &region, const FamilyOptions &options, KnobSet &knobs) {
       return contraction::Planner(region, options, knobs).run();
     }};

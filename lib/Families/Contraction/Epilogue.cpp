@@ -17,9 +17,15 @@ constexpr int64_t kSpareRegisters = 48;
 
 /// Roughly the registers that the epilogue needs for each sum, in quarters.
 int64_t quarterRegistersPerSum(const KernelRegion &region) {
-  int64_t quarters = 2 + 4 * (std::ssize(region.outputs()) - 1);
   int64_t sums = elementsOf(region.mainOps().back()->getResult(0));
+  int64_t outputs = llvm::count_if(region.outputs(), [&](const KernelRegion::Output &output) {
+    return elementsOf(output.value) == sums;
+  });
+  int64_t quarters = 2 + 4 * std::max<int64_t>(outputs - 1, 0) +
+                     8 * std::ssize(FoldDemands::of(region.op()).inParts);
   for (MapOp map : region.op().getOps<MapOp>()) {
+    if (elementsOf(map) != sums)
+      continue;
     quarters += costOf(map.getBody()) > 16 ? 2 : 0;
     for (ReadOp read : map.getBody().getOps<ReadOp>()) {
       Access access = isInternal(read) ? Access() : Access::of(read);
@@ -33,10 +39,16 @@ int64_t quarterRegistersPerSum(const KernelRegion &region) {
 
 } // namespace
 
-OutputOrder OutputOrder::of(const KernelRegion &region, const DimGroup &rows, const DimGroup &columns) {
-  const KernelRegion::Output &first = region.outputs().front();
-  ArrayRef<int64_t> space = extentsOf(first.value);
-  Access access = Access::of(region.op()->getResult(0), first.map, space);
+OutputOrder OutputOrder::of(const KernelRegion &region, const DimGroup &rows,
+                            const DimGroup &columns) {
+  ArrayRef<int64_t> space = extentsOf(region.mainOps().back()->getResult(0));
+  const auto *first = llvm::find_if(region.outputs(), [&](const KernelRegion::Output &output) {
+    return extentsOf(output.value) == space;
+  });
+  if (first == region.outputs().end())
+    return {.wholeSectors = true};
+  Access access =
+      Access::of(region.op()->getResult(first - region.outputs().begin()), first->map, space);
   std::optional<unsigned> fastest = access.fastestDim();
   OutputOrder order;
   order.alongRows = fastest && !columns.contains(*fastest);
@@ -82,6 +94,11 @@ int64_t balancedColumns(int64_t columns, int64_t limit) {
 Epilogue::Epilogue(const KernelRegion &region, OutputOrder output, TileOrder order, int64_t columns,
                    int64_t registers, bool restage)
     : region(region), output(output), order(order), restage(restage) {
+  if (FoldDemands::of(region.op()).whole != 0) {
+    this->restage = false;
+    pieceColumns = columns;
+    return;
+  }
   int64_t sumsPerColumn = order.rows * 4 / (order.warps * tile::kWarpSize);
   int64_t free = (registers - kSpareRegisters) * 4 - columns * sumsPerColumn;
   int64_t most = free * 4 / (quarterRegistersPerSum(region) * sumsPerColumn);
@@ -96,7 +113,9 @@ Epilogue::Epilogue(const KernelRegion &region, OutputOrder output, TileOrder ord
 
 int64_t Epilogue::sharedBytes() const {
   // The lowering pads by at most a quarter.
-  return restage ? order.rows * pieceColumns * 5 : 0;
+  return (restage ? order.rows * pieceColumns * 5 : 0) +
+         EpilogueFolds::sharedBytes(region, std::max(pieceColumns, restage ? order.rows : 128),
+                                    order.warps);
 }
 
 Value Epilogue::restaged(Builder &b, Value piece) const {
@@ -111,17 +130,17 @@ Value Epilogue::restaged(Builder &b, Value piece) const {
     piece = tile::ConvertOp::create(b, with(held), piece);
     for (Basis &basis : llvm::concat<Basis>(held.registers, held.lanes, held.warps))
       if (basis.dim == 0)
-        basis.step = cast<AffineConstantExpr>(order.row(b.getAffineConstantExpr(basis.step))).getValue();
+        basis.step =
+            cast<AffineConstantExpr>(order.row(b.getAffineConstantExpr(basis.step))).getValue();
     piece = tile::RelabelOp::create(b, with(held), piece);
   }
 
   // Each warpgroup keeps its rows, so that it need not wait for another.
   int64_t groupRows = held.warps[1].step * 2;
   int64_t run = output.alongRows ? groupRows : pieceColumns;
-  Layout runs = Layout::blocked({groupRows, pieceColumns},
-                                output.alongRows ? ArrayRef<int>{0, 1} : ArrayRef<int>{1, 0},
-                                std::min(output.vector, std::max<int64_t>(run / 8, 1)),
-                                tile::kWarpgroupWarps);
+  Layout runs = Layout::blocked(
+      {groupRows, pieceColumns}, output.alongRows ? ArrayRef<int>{0, 1} : ArrayRef<int>{1, 0},
+      std::min(output.vector, std::max<int64_t>(run / 8, 1)), tile::kWarpgroupWarps);
   for (int64_t step = runs.block()[0]; step < groupRows; step *= 2)
     runs.registers.push_back({0, step});
   llvm::append_range(runs.warps, llvm::drop_begin(held.warps, 2));
@@ -150,7 +169,19 @@ void Epilogue::emit(TileProgram &program, Value sums, const TilePlace &place, Sc
     if (place.columns.dims.empty())
       placement.mask.push_back(-column);
     ElementEmitter emitter(program, placement);
-    emitter.finish(region, multiply(b, piece, scale(emitter, row, column)));
+    piece = multiply(b, piece, scale(emitter, row, column));
+    if (region.kind() != RegionKind::ContractFolds) {
+      emitter.finish(region, piece);
+      continue;
+    }
+    if (!folds)
+      folds.emplace(region, program);
+    auto cutOf = [](const DimGroup &group, AffineExpr start, int64_t step) {
+      return Cut{setOf(group.dims), ceilDiv(group.size(), step), start.floorDiv(step)};
+    };
+    folds->finish(placement, piece,
+                  {cutOf(place.rows, place.firstRow, order.rows),
+                   cutOf(place.columns, place.firstColumn + first, pieceColumns)});
   }
 }
 

@@ -1,11 +1,12 @@
 #pragma once
 
 #include "Emission.h"
+#include "EpilogueFolds.h"
 #include "Operand.h"
 
 namespace kix::contraction {
 
-/// How a region's first output lies in memory, seen from a product's rows and columns.
+/// How a region's first unfolded output lies in memory, seen from a product's rows and columns.
 struct OutputOrder {
   bool alongRows = false;
   /// How many neighbours make an aligned vector: 1, 2 or 4.
@@ -51,7 +52,8 @@ public:
   int64_t sharedBytes() const;
 
   /// `scale` gives the factor for the sums at a row and column of the product, or null.
-  using Scale = llvm::function_ref<mlir::Value(ElementEmitter &, mlir::AffineExpr, mlir::AffineExpr)>;
+  using Scale =
+      llvm::function_ref<mlir::Value(ElementEmitter &, mlir::AffineExpr, mlir::AffineExpr)>;
   void emit(TileProgram &program, mlir::Value sums, const TilePlace &place, Scale scale) const;
 
 private:
@@ -62,6 +64,8 @@ private:
   TileOrder order;
   bool restage;
   int64_t pieceColumns = 0;
+  /// Made with the first tile, and shared by all roles.
+  mutable std::optional<EpilogueFolds> folds;
 };
 
 } // namespace kix::contraction

@@ -8,16 +8,6 @@ using namespace mlir;
 namespace kix {
 namespace {
 
-Value convertFloat(ImplicitLocOpBuilder &builder, Value tile, Type element) {
-  Type from = getElementTypeOrSelf(tile);
-  Type type = tile::withElement(tile.getType(), element);
-  if (from == element)
-    return tile;
-  if (from.getIntOrFloatBitWidth() < element.getIntOrFloatBitWidth())
-    return arith::ExtFOp::create(builder, type, tile);
-  return arith::TruncFOp::create(builder, type, tile);
-}
-
 /// Sum, product, max and min.
 class PlainAccumulator : public Accumulator {
 public:
@@ -210,14 +200,8 @@ private:
     ImplicitLocOpBuilder &builder = kernel.builder();
     Value values = chunk.emitter.zeroUnless(chunk.emitter.evaluate(body)[0], chunk.isInRow);
     Value mean =
-        divideByCount(kernel, kernel.reduce(Combiner::Sum, values), kernel.plan().tiling.chunk);
-    // An infinite pivot would turn an infinite mean into NaN.
-    Value magnitude = math::AbsFOp::create(builder, mean);
-    Value isFinite =
-        arith::CmpFOp::create(builder, arith::CmpFPredicate::OLT, magnitude,
-                              kernel.perRow().constant(identityOf(Combiner::Min, element)));
-    return arith::SelectOp::create(builder, isFinite, mean,
-                                   kernel.perRow().constant(builder.getZeroAttr(element)));
+        divideByCount(kernel, kernel.reduce(Combiner::Sum, values), kernel.plan().tiling.stride());
+    return finiteOrZero(builder, kernel.perRow(), mean);
   }
 
   Tiles momentsIn(Type type, RowKernel &kernel) const {

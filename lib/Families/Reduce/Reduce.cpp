@@ -31,10 +31,10 @@ private:
   void emitWholeRows(TileProgram &program) const {
     RowKernel kernel(program, "", plan);
     for (Operation &op : region.op().getBody().front().without_terminator()) {
-      if (!isa<MapOp>(op)) {
+      if (llvm::is_contained(region.mainOps(), &op)) {
         for (auto [result, tile] : llvm::zip(op.getResults(), Accumulator::of(&op)->fold(kernel)))
           kernel.bindPerRow(result, tile);
-      } else if (Value result = op.getResult(0); isPerRow(result)) {
+      } else if (Value result = op.getResult(0); isa<MapOp>(op) && isPerRow(result)) {
         kernel.bindPerRow(result, kernel.perRow().tileOf(result));
       }
     }
@@ -79,7 +79,7 @@ private:
   void storePerRow(RowKernel &kernel) const {
     for (const KernelRegion::Output &output : region.outputs())
       if (isPerRow(output.value))
-        kernel.perRow().store(output, kernel.isRow());
+        kernel.perRow().store(output, kernel.storesRow());
   }
 
   const KernelRegion &region;

@@ -1,6 +1,7 @@
 #include "RowKernel.h"
 
 #include "mlir/Dialect/Arith/IR/Arith.h"
+#include "mlir/Dialect/Math/IR/Math.h"
 #include "mlir/Dialect/SCF/IR/SCF.h"
 
 using namespace mlir;
@@ -11,12 +12,35 @@ tile::Combiner toTileCombiner(Combiner combiner) {
   return *tile::symbolizeCombiner(stringifyCombiner(combiner));
 }
 
+Value convertFloat(ImplicitLocOpBuilder &builder, Value tile, Type element) {
+  Type from = getElementTypeOrSelf(tile);
+  Type type = tile::withElement(tile.getType(), element);
+  if (from == element)
+    return tile;
+  if (from.getIntOrFloatBitWidth() < element.getIntOrFloatBitWidth())
+    return arith::ExtFOp::create(builder, type, tile);
+  return arith::TruncFOp::create(builder, type, tile);
+}
+
+Value finiteOrZero(ImplicitLocOpBuilder &builder, ElementEmitter &emitter, Value tile) {
+  Type element = getElementTypeOrSelf(tile);
+  Value magnitude = math::AbsFOp::create(builder, tile);
+  Value isFinite = arith::CmpFOp::create(builder, arith::CmpFPredicate::OLT, magnitude,
+                                         emitter.constant(identityOf(Combiner::Min, element)));
+  return arith::SelectOp::create(builder, isFinite, tile,
+                                 emitter.constant(builder.getZeroAttr(element)));
+}
+
 RowKernel::RowKernel(TileProgram &program, StringRef purpose, RowPlan plan)
     : program(program), rowPlan(std::move(plan)) {
   const auto &[space, tiling] = rowPlan;
-  program.addKernel(purpose, tiling.bands * tiling.splits, tiling.warps);
+  tile::KernelOp kernel =
+      program.addKernel(purpose, tiling.bands * tiling.splits * tiling.cluster, tiling.warps);
+  if (tiling.cluster > 1)
+    kernel.setCluster(tiling.cluster);
   job = tile::JobOp::create(builder());
-  AffineExpr number = builder().getAffineSymbolExpr(0);
+  AffineExpr number = builder().getAffineSymbolExpr(0).floorDiv(tiling.cluster);
+  rank = builder().getAffineSymbolExpr(0) % tiling.cluster;
   rowExpr = number % tiling.bands * tiling.band + builder().getAffineDimExpr(0);
   splitExpr = number.floorDiv(tiling.bands);
 
@@ -50,8 +74,13 @@ ElementEmitter RowKernel::emitterAt(AffineExpr column, ArrayRef<Value> symbols) 
   return emitter;
 }
 
+AffineExpr RowKernel::firstColumn() {
+  return splitExpr * rowPlan.tiling.span() + rank * rowPlan.tiling.chunk +
+         builder().getAffineDimExpr(1);
+}
+
 Chunk RowKernel::firstChunk() {
-  AffineExpr column = splitExpr * rowPlan.tiling.span() + builder().getAffineDimExpr(1);
+  AffineExpr column = firstColumn();
   if (!firstEmitter || rowPlan.tiling.trips > 1)
     firstEmitter.emplace(emitterAt(column, job));
   return {*firstEmitter, column, rowPlan.space.length() - 1 - column};
@@ -72,8 +101,7 @@ Tiles RowKernel::forEachChunk(int64_t first, Tiles carried,
                                  [](OpBuilder &, Location, Value, ValueRange) {});
   OpBuilder::InsertionGuard guard(builder());
   builder().setInsertionPointToEnd(loop.getBody());
-  AffineExpr column = splitExpr * tiling.span() + builder().getAffineSymbolExpr(1) * tiling.chunk +
-                      builder().getAffineDimExpr(1);
+  AffineExpr column = firstColumn() + builder().getAffineSymbolExpr(1) * tiling.stride();
   ElementEmitter emitter = emitterAt(column, {job, loop.getInductionVar()});
   scf::YieldOp::create(builder(), step({emitter, column, rowPlan.space.length() - 1 - column},
                                        Tiles(loop.getRegionIterArgs())));
@@ -105,7 +133,38 @@ Value RowKernel::constantPiece(TypedAttr value) {
                                arith::ConstantOp::create(builder(), value));
 }
 
+Value RowKernel::reduceInCluster(Combiner combiner, Value tile) {
+  ImplicitLocOpBuilder &b = builder();
+  const RowTiling &tiling = rowPlan.tiling;
+  auto type = cast<RankedTensorType>(tile.getType());
+
+  // Each warp sends a total of its own: [row, warp, column]. All warps lie along the row.
+  tile::Layout perWarp{3, tiling.layout.registers, tiling.layout.lanes};
+  for (tile::Basis &basis : llvm::concat<tile::Basis>(perWarp.registers, perWarp.lanes))
+    basis.dim = 2;
+  for (int64_t step = 1; step < tiling.warps; step *= 2)
+    perWarp.warps.push_back({1, step});
+  Value own = tile::RelabelOp::create(
+      b,
+      tile::tileType({tiling.band, tiling.warps, type.getDimSize(1) / tiling.warps},
+                     type.getElementType(), perWarp),
+      tile);
+  own = tile::ReduceOp::create(b, toTileCombiner(combiner), own, ArrayRef<int64_t>{2});
+
+  SmallVector<int64_t> shape{tiling.band, tiling.warps * tiling.cluster, 1};
+  tile::Layout inEachWarp = tile::Layout::blocked({1, shape[1], 1}, {1, 0, 2}, 1, 1);
+  inEachWarp.warps.resize(perWarp.warps.size());
+  Value all = tile::ExchangeOp::create(b, tile::tileType(shape, b.getF32Type(), inEachWarp),
+                                       convertFloat(b, own, b.getF32Type()), 1, FlatSymbolRefAttr(),
+                                       Value());
+  all = tile::ReduceOp::create(b, toTileCombiner(combiner),
+                               convertFloat(b, all, type.getElementType()), ArrayRef<int64_t>{1});
+  return tile::RelabelOp::create(b, tile::reducedType(type, 1), all);
+}
+
 Value RowKernel::reduce(Combiner combiner, Value tile) {
+  if (rowPlan.tiling.cluster > 1)
+    return reduceInCluster(combiner, tile);
   return tile::ReduceOp::create(builder(), toTileCombiner(combiner), tile, ArrayRef<int64_t>{1});
 }
 

@@ -20,6 +20,10 @@ struct Chunk {
 
 /// For sum, product, max and min.
 tile::Combiner toTileCombiner(Combiner combiner);
+mlir::Value convertFloat(mlir::ImplicitLocOpBuilder &builder, mlir::Value tile, mlir::Type element);
+/// For a pivot, which if infinite would turn an infinite mean into NaN.
+mlir::Value finiteOrZero(mlir::ImplicitLocOpBuilder &builder, ElementEmitter &emitter,
+                         mlir::Value tile);
 
 class RowKernel {
 public:
@@ -34,6 +38,8 @@ public:
   mlir::AffineExpr row() const { return rowExpr; }
   mlir::AffineExpr split() const { return splitExpr; }
   mlir::AffineExpr isRow() const { return rowPlan.space.rows() - 1 - rowExpr; }
+  /// Holds in the one CTA that stores what a row has one of.
+  Conditions storesRow() const { return {isRow(), -rank}; }
 
   /// Makes a per-row tile the value of `tensor`, for rows and for all later chunks.
   void bindPerRow(mlir::Value tensor, mlir::Value tile);
@@ -55,6 +61,8 @@ public:
   mlir::Value spread(mlir::Value perRowTile, mlir::Value like);
 
 private:
+  mlir::Value reduceInCluster(Combiner combiner, mlir::Value tile);
+  mlir::AffineExpr firstColumn();
   mlir::RankedTensorType tileOfWidth(int64_t width, mlir::Type element) const;
   ElementEmitter emitterAt(mlir::AffineExpr column, llvm::ArrayRef<mlir::Value> symbols);
 
@@ -63,6 +71,8 @@ private:
   mlir::Value job;
   mlir::AffineExpr rowExpr;
   mlir::AffineExpr splitExpr;
+  /// In the cluster.
+  mlir::AffineExpr rank;
   std::optional<ElementEmitter> rowEmitter;
   std::optional<ElementEmitter> firstEmitter;
   llvm::SmallVector<std::pair<mlir::Value, mlir::Value>> spreadValues;

@@ -14,6 +14,9 @@ constexpr int64_t kColumnPieceBytes = 128;
 constexpr int64_t kMaxSplits = 2048;
 /// With fewer jobs for each SM, the tail of the launch or the latency of loads shows.
 constexpr int64_t kJobsPerSm = 4;
+/// The largest cluster that every card of the kind can run.
+constexpr int64_t kMostCtas = 8;
+constexpr int64_t kFewTrips = 4;
 
 int64_t productAlong(ArrayRef<int64_t> shape, ArrayRef<unsigned> dims) {
   return productOf(llvm::map_to_vector(dims, [&](unsigned dim) { return shape[dim]; }));
@@ -53,18 +56,31 @@ RowTiling tilingOf(const RowSpace &space, const Workload &work, RowKnobs knobs, 
                        gpu.sms);
 }
 
-/// The smallest job that holds whole rows in registers, so that they are read once.
-ThreadKnobs threadsToHoldRows(const RowSpace &space, const Workload &work, bool alongRows,
-                              const Gpu &gpu) {
-  for (ThreadKnobs threads : {ThreadKnobs{4, 16}, {8, 16}, {8, 32}, {16, 32}})
-    if (tilingOf(space, work, {threads, alongRows}, gpu).trips == 1)
-      return threads;
-  return {16, 16};
+/// The smallest job that holds whole rows in registers, so that they are read once. Else one that
+/// leaves few rows unfinished at a time, so that L2 may hold them.
+RowKnobs knobsToHoldRows(const RowSpace &space, const Workload &work, bool alongRows,
+                         int64_t mostCtas, const Gpu &gpu) {
+  constexpr std::pair<ThreadKnobs, int64_t> kJobs[] = {{{4, 16}, 1}, {{8, 16}, 1},  {{8, 32}, 1},
+                                                       {{8, 32}, 2}, {{16, 32}, 1}, {{8, 32}, 4},
+                                                       {{8, 32}, 8}, {{16, 32}, 8}};
+  for (auto [threads, ctas] : kJobs)
+    if (RowKnobs knobs{threads, alongRows, 0, ctas};
+        ctas <= mostCtas && tilingOf(space, work, knobs, gpu).trips == 1)
+      return knobs;
+  return {{16, 16}, alongRows, 0, mostCtas};
+}
+
+/// What CTAs exchange is f32.
+bool canShareRows(const KernelRegion &region) {
+  return llvm::all_of(region.mainOps(), [](Operation *op) {
+    return !isa<PrefixOp>(op) && getElementTypeOrSelf(op->getResult(0)).isF32();
+  });
 }
 
 /// A second launch pays only where a few jobs would each make many trips.
-int64_t defaultSplit(const RowTiling &whole, const Gpu &gpu) {
-  if (whole.bands >= kJobsPerSm * gpu.sms || whole.trips < 8)
+int64_t defaultSplit(const RowTiling &whole, bool isScan, const Gpu &gpu) {
+  // A split scan reads its input twice.
+  if (whole.bands >= (isScan ? gpu.sms / 2 : kJobsPerSm * gpu.sms) || whole.trips < 8)
     return 0;
   int64_t jobsOfFourTrips = whole.bands * whole.trips / 4;
   return std::clamp<int64_t>(ceilToPowerOfTwo(jobsOfFourTrips / gpu.sms), 1, 32);
@@ -137,7 +153,10 @@ RowTiling RowTiling::of(int64_t rows, int64_t length, const RowKnobs &knobs, int
                                         {knobs.alongRows ? 1 : 0, knobs.alongRows ? 0 : 1}, vector,
                                         static_cast<int>(tiling.warps));
   int64_t chunks = ceilDiv(pieces, alongRow * maxRepeats);
-  int64_t repeats = ceilDiv(pieces, alongRow * chunks);
+  if (knobs.split == 0 && knobs.alongRows)
+    tiling.cluster = std::min(knobs.cluster, ceilToPowerOfTwo(chunks));
+  chunks = ceilDiv(chunks, tiling.cluster);
+  int64_t repeats = ceilDiv(pieces, alongRow * chunks * tiling.cluster);
   tiling.chunk = alongRow * rowVector * repeats;
   // Short rows leave room for more of them.
   tiling.band *=
@@ -148,7 +167,7 @@ RowTiling RowTiling::of(int64_t rows, int64_t length, const RowKnobs &knobs, int
   if (knobs.split > 0)
     splits = std::clamp<int64_t>(ceilDiv(knobs.split * sms, tiling.bands), 2, kMaxSplits);
   tiling.trips = std::max<int64_t>(ceilDiv(chunks, splits), chunks > 2 ? 2 : 1);
-  tiling.splits = ceilDiv(ceilDiv(length, tiling.chunk), tiling.trips);
+  tiling.splits = ceilDiv(length, tiling.span());
   return tiling;
 }
 
@@ -159,15 +178,29 @@ RowPlan RowPlan::declare(const KernelRegion &region, const Gpu &gpu, KnobSet &kn
   RowKnobs chosen;
   chosen.alongRows = knobs.choice("threads", natural, {"along", "across"}, natural) == "along";
 
-  bool keepsRows = region.kind() == RegionKind::Rows;
-  chosen.threads = ThreadKnobs::declare(
-      knobs, keepsRows ? threadsToHoldRows(space, work, chosen.alongRows, gpu)
-                       : ThreadKnobs{8, std::max<int64_t>(64 / work.elementBytes(), 8)});
-  if (!keepsRows) {
-    int64_t fallback = defaultSplit(tilingOf(space, work, chosen, gpu), gpu);
+  int64_t mostCtas = chosen.alongRows && canShareRows(region) ? kMostCtas : 1;
+  if (region.kind() == RegionKind::Rows) {
+    RowKnobs fallback = knobsToHoldRows(space, work, chosen.alongRows, mostCtas, gpu);
+    chosen.threads = ThreadKnobs::declare(knobs, fallback.threads);
+    chosen.cluster = fallback.cluster;
+  } else {
+    chosen.threads =
+        ThreadKnobs::declare(knobs, {8, std::max<int64_t>(64 / work.elementBytes(), 8)});
+    RowTiling whole = tilingOf(space, work, chosen, gpu);
+    int64_t fallback = defaultSplit(whole, region.kind() == RegionKind::Prefix, gpu);
+    // Where each of its CTAs has few trips, a cluster spares the second launch.
+    int64_t ctas = std::min(ceilToPowerOfTwo(ceilDiv(kJobsPerSm * gpu.sms, whole.bands)), mostCtas);
+    if (fallback != 0 && ctas > 1 && whole.trips <= kFewTrips * ctas) {
+      fallback = 0;
+      chosen.cluster = ctas;
+    }
     chosen.split = knobs.integer("split", fallback, {0, 1, 2, 4, 8, 16, 32, 64},
                                  fallback == 0 ? ArrayRef<int64_t>(fallback) : ArrayRef<int64_t>());
   }
+  if (canShareRows(region))
+    chosen.cluster =
+        knobs.integer("cluster", chosen.cluster, {1, 2, 4, 8},
+                      chosen.cluster == 1 ? ArrayRef(chosen.cluster) : ArrayRef<int64_t>());
   return {space, tilingOf(space, work, chosen, gpu)};
 }
 

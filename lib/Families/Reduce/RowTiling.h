@@ -5,6 +5,8 @@
 //          |<----->|
 //   band   | trip 0| trip 1|| trip 0| trip 1|     `splits` jobs share a band
 //          |<---- span --->||
+//
+// Or the CTAs of a cluster share a band. They take neighbouring chunks, and exchange each total.
 #pragma once
 
 #include "../Workload.h"
@@ -31,6 +33,8 @@ struct RowKnobs {
   bool alongRows = true;
   /// Rows are split among this many jobs for each SM; 0 keeps them whole.
   int64_t split = 0;
+  /// At most this many CTAs share a row that is not split.
+  int64_t cluster = 1;
 };
 
 struct RowTiling {
@@ -41,8 +45,11 @@ struct RowTiling {
   int64_t trips = 1;
   int64_t bands = 1;
   int64_t splits = 1;
+  int64_t cluster = 1;
 
-  int64_t span() const { return chunk * trips; }
+  /// The columns of one trip, and of all.
+  int64_t stride() const { return chunk * cluster; }
+  int64_t span() const { return stride() * trips; }
 
   /// `knobs.threads` are taken as they are: a thread holds `vector` neighbours, and at most
   /// `elements` in all.

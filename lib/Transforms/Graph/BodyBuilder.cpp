@@ -50,6 +50,16 @@ BodyBuilder::BodyBuilder(Location location, ArrayRef<int64_t> space)
 Point BodyBuilder::here() const { return {dimExprs(ranges.dims.size(), opBuilder.getContext())}; }
 
 SmallVector<Value> BodyBuilder::copy(Region &body, const Point &point, ReadHook hook) {
+  IRMapping copies = copyOps(body, point, hook);
+  return llvm::map_to_vector(emittedValues(body),
+                             [&](Value value) { return copies.lookup(value); });
+}
+
+Value BodyBuilder::copyScalar(Value scalar, const Point &point) {
+  return copyOps(*scalar.getParentRegion(), point, nullptr).lookup(scalar);
+}
+
+IRMapping BodyBuilder::copyOps(Region &body, const Point &point, ReadHook hook) {
   IRMapping copies;
   for (BlockArgument argument : body.getArguments())
     copies.map(argument, block.addArgument(argument.getType(), argument.getLoc()));
@@ -75,8 +85,7 @@ SmallVector<Value> BodyBuilder::copy(Region &body, const Point &point, ReadHook 
       value = add(opBuilder.clone(op, copies));
     copies.map(op.getResult(0), value);
   }
-  return llvm::map_to_vector(emittedValues(body),
-                             [&](Value value) { return copies.lookup(value); });
+  return copies;
 }
 
 std::optional<Conditions> BodyBuilder::openBounds(Value tensor,

@@ -5,6 +5,8 @@
 #include "kix/Dialect/Kix/Access.h"
 #include "kix/Dialect/OpTable.h"
 
+#include "mlir/IR/IRMapping.h"
+
 namespace kix {
 
 /// A point of an index space, as expressions of the new body's indices and of `symbols`.
@@ -27,10 +29,13 @@ public:
   /// What `body` emits at `point`. Its block arguments become the new body's.
   llvm::SmallVector<mlir::Value> copy(mlir::Region &body, const Point &point,
                                       ReadHook hook = nullptr);
+  /// One scalar of `body`, at `point`.
+  mlir::Value copyScalar(mlir::Value scalar, const Point &point);
   mlir::Value read(mlir::Value tensor, Point point);
   /// What a read of `producer` would give, computed on the spot.
   mlir::Value readInlined(MapOp producer, const Point &point);
   mlir::Value constant(mlir::TypedAttr value);
+  mlir::Value inside(llvm::ArrayRef<mlir::AffineExpr> conditions, mlir::ValueRange symbols = {});
 
   template <typename Op, typename... Arguments>
   mlir::Value create(Arguments... arguments) {
@@ -44,8 +49,8 @@ public:
   void finish(mlir::ValueRange values, mlir::Region &body);
 
 private:
+  mlir::IRMapping copyOps(mlir::Region &body, const Point &point, ReadHook hook);
   mlir::Value index(mlir::AffineExpr expr, mlir::ValueRange symbols = {});
-  mlir::Value inside(llvm::ArrayRef<mlir::AffineExpr> conditions, mlir::ValueRange symbols = {});
   std::optional<Conditions> openBounds(mlir::Value tensor,
                                        llvm::ArrayRef<mlir::AffineExpr> indices) const;
   mlir::AffineExpr exprOf(mlir::Value integer) const;

@@ -1,9 +1,13 @@
 // Decides, for each op in order, whether it joins a producer's region, is computed again in each
 // of its consumers, or starts a region.
 #include "BodyBuilder.h"
+#include "Folds.h"
 #include "Groups.h"
+#include "HalfScratch.h"
+#include "Joins.h"
 #include "Ports.h"
 
+#include "kix/Dialect/Kix/Combine.h"
 #include "kix/Transforms/Graph.h"
 
 using namespace mlir;
@@ -23,6 +27,9 @@ constexpr int64_t kMaxInlinedCost = 1500;
 constexpr int64_t kRowsThatFillTheCard = 96;
 constexpr int64_t kQuickRowBytes = int64_t(256) * 1024;
 constexpr int64_t kRowsSideBySide = 32;
+constexpr int64_t kClusterSize = 8;
+constexpr int64_t kClusterRowBytes = int64_t(128) * 1024;
+constexpr int64_t kRowInRegisters = 16384;
 /// A kernel's parameters are limited to 4 KiB.
 constexpr size_t kUpdatesPerKernel = 48;
 
@@ -67,13 +74,16 @@ double inliningRatio(MapOp map, bool hasHost) {
 
 class Fuser {
 public:
-  Fuser(ProblemOp problem, GraphChoices &choices) : problem(problem), choices(choices) {}
+  Fuser(ProblemOp problem, GraphChoices &choices, const FusionTarget &target)
+      : problem(problem), choices(choices), target(target) {}
 
-  void run(CanChain canChain) {
+  void run() {
     SmallVector<Operation *> updates = separatePorts(problem);
     fixed.insert_range(updates);
     for (ContractOp second : llvm::to_vector(problem.getBody()->getOps<ContractOp>()))
-      findChain(second, canChain);
+      findChain(second);
+    joins.emplace(problem, choices, fixed);
+    fixed.insert_range(joins->ops());
     DenseSet<Operation *> placedLater(updates.begin(), updates.end());
     placedLater.insert_range(llvm::make_second_range(chainedTo));
 
@@ -86,6 +96,8 @@ public:
                        (first == 0 ? "" : std::to_string(first / kUpdatesPerKernel + 1)),
                    ArrayRef(updates).drop_front(first).take_front(kUpdatesPerKernel));
     groups.materialize(problem);
+    inlineShortFolds(problem, choices);
+    placeParts(problem);
   }
 
 private:
@@ -108,7 +120,7 @@ private:
     return nullptr;
   }
 
-  void findChain(ContractOp second, CanChain canChain) {
+  void findChain(ContractOp second) {
     for (Region &body : second->getRegions()) {
       MapOp between;
       ContractOp first = producerToChain(body, between);
@@ -116,7 +128,8 @@ private:
         continue;
       auto trial = cast<ContractOp>(OpBuilder(second).clone(*second));
       rebuildBodies(trial, [&](MapOp map) { return map == between; });
-      if (!canChain(first, trial) || !choices.flag(second, "chain", true, /*isClose=*/true)) {
+      if (!target.canChain(first, trial) ||
+          !choices.flag(second, "chain", true, /*isClose=*/true)) {
         trial.erase();
         continue;
       }
@@ -132,24 +145,114 @@ private:
   }
 
   void place(Operation *op) {
+    if (joins->contains(op))
+      return groups.start(RegionKind::Join, labelOf(op), op);
     if (auto map = dyn_cast<MapOp>(op))
       return placeMap(map);
     if (Operation *first = chainedTo.lookup(op))
       return groups.start(RegionKind::Chain, labelOf(op) + ".chain", {first, op});
-    if (isa<FoldOp>(op) && joinRows(op, groups.findHost(op)))
+    if (auto fold = dyn_cast<FoldOp>(op);
+        fold && (joinContraction(fold) || joinRows(op, groups.findHost(op))))
       return;
     groups.start(*symbolizeRegionKind(op->getName().stripDialect()), labelOf(op), op);
   }
 
   void placeMap(MapOp map) {
+    if (keepResident(map))
+      return;
     std::optional<Membership> host = groups.findHost(map);
     bool isEpilogue = host && !host->isWide;
-    if (!(isEpilogue && isFreeIn(map, *host->group)) && shouldInline(map, host.has_value()))
+    bool isFree = isEpilogue && (host->lacks != 0 || isFreeIn(map, *host->group));
+    if (!isFree && shouldInline(map, host))
       inlineEverywhere(map);
     else if (isEpilogue)
       groups.join(map, std::move(*host));
     else if (!joinRows(map, std::move(host)))
       groups.start(RegionKind::Map, labelOf(map), map.getOperation());
+  }
+
+  /// Puts a fold into the epilogue of the contraction whose values it takes.
+  bool joinContraction(FoldOp fold) {
+    std::optional<Membership> host =
+        givesPosition(fold.getCombiner()) ? std::nullopt : groups.findContractionOf(fold);
+    if (!host)
+      return false;
+    Group &group = *host->group;
+    auto fitOf = [&](const FoldDemands &demands) {
+      return target.fitFolds(cast<ContractOp>(group.ops[0]), demands, target.gpu);
+    };
+    bool foldsMore = productOf(group.shapeWithout(host->lacks)) != elementsOf(fold.getResult(0));
+    FoldDemands demands = group.demands;
+    demands.whole |= host->folds;
+    Fit fit = foldsMore ? Fit::None : std::min(fitOf({host->folds}), fitOf(demands));
+
+    // Both choices are always made, so that a schedule gives the same regions at a smaller size.
+    if (!choices.flag(fold, "whole", fit == Fit::Good, fit == Fit::Good) || fit == Fit::None) {
+      demands = group.demands;
+      demands.inParts.push_back(host->folds);
+      fit = !foldsMore || canFoldInStages(fold, *host) ? fitOf(demands) : Fit::None;
+      if (!choices.flag(fold, "parts", fit == Fit::Good && !belongsInRows(fold),
+                        fit == Fit::Good) ||
+          fit == Fit::None)
+        return false;
+      host->isLate = true;
+    }
+    SmallVector<Operation *> later;
+    if (foldsMore) {
+      fold = foldInStages(fold, *host, later);
+      host = groups.findContractionOf(fold);
+      if (host)
+        host->isLate = true;
+    }
+    if (host) {
+      group.demands = std::move(demands);
+      if (std::exchange(group.kind, RegionKind::ContractFolds) != RegionKind::ContractFolds)
+        group.key += ".folds";
+      groups.join(fold, std::move(*host));
+    } else {
+      groups.start(RegionKind::Fold, labelOf(fold), fold.getOperation());
+    }
+    for (Operation *op : later)
+      place(op);
+    return true;
+  }
+
+  /// Whether a later kernel takes the fold's rows whole anyway, as a softmax or a short norm does.
+  static bool belongsInRows(FoldOp fold) {
+    return isSpreadAgain(fold) &&
+           (fold.getCombiner() == Combiner::Max || productOf(fold.getExtents()) <= kRowInRegisters);
+  }
+
+  /// Joins a map to the fold over its input, so that the input is read once.
+  bool keepResident(MapOp map) {
+    std::optional<Membership> host = groups.findRowsOf(map);
+    if (!host)
+      return false;
+    auto fold = cast<FoldOp>(host->group->ops[0]);
+    if (!joins->keepRunsOf(fold))
+      return false;
+    Fit fit = target.fitResident(fold, map, host->reindexing->fromFrame, target.gpu);
+    // As its consumer's prologue the map would not be stored, which saves as much unless it pools.
+    bool pools = elementsOf(map) * 2 < productOf(iterationShapeOf(fold.getBody()));
+    bool pays = pools || !canInline(map) || inliningRatio(map, /*hasHost=*/true) >= 1;
+    if (fit == Fit::None ||
+        !choices.flag(map, "resident", fit == Fit::Good && pays, fit == Fit::Good))
+      return false;
+
+    Normalization norm{fold, map, *host->reindexing};
+    if (norm.fitsHalf(target.precision) && choices.flag(map, "half", true, /*isClose=*/true)) {
+      for (MapOp perRow : norm.storeAsHalf())
+        placeMap(perRow);
+      host = groups.findRowsOf(map);
+      if (!host || host->group->ops[0] != fold)
+        return false;
+    }
+    Group &group = *host->group;
+    group.kind = RegionKind::Resident;
+    group.key = (labelOf(fold) + ".resident").str();
+    group.extents = {elementsOf(map) / productOf(group.shape)};
+    groups.join(map, std::move(*host));
+    return true;
   }
 
   /// Whether the map's result would be small, or be stored in place of what it reads.
@@ -164,7 +267,7 @@ private:
     });
   }
 
-  bool shouldInline(MapOp map, bool hasHost) {
+  bool canInline(MapOp map) const {
     DenseMap<Region *, int64_t> addedCost;
     for (Operation *user : map->getUsers()) {
       if (!isa<ReadOp>(user) || isa<RecurOp>(user->getParentOp()) ||
@@ -172,11 +275,17 @@ private:
         return false;
       addedCost[user->getParentRegion()] += costOf(map.getBody());
     }
-    if (!hasSmallIndices(map) || llvm::any_of(addedCost, [](const auto &entry) {
-          return costOf(*entry.first) + entry.second > kMaxInlinedCost;
-        }))
+    return hasSmallIndices(map) && llvm::all_of(addedCost, [](const auto &entry) {
+             return costOf(*entry.first) + entry.second <= kMaxInlinedCost;
+           });
+  }
+
+  bool shouldInline(MapOp map, const std::optional<Membership> &host) {
+    if (!canInline(map))
       return false;
-    double ratio = inliningRatio(map, hasHost);
+    double ratio = inliningRatio(map, host.has_value());
+    if (host && host->isWide && keepsFoldsFromReader(map, *host->group))
+      return choices.flag(map, "inline", true, /*isClose=*/true);
     return choices.flag(map, "inline", ratio < 1, /*isClose=*/ratio > 0.2 && ratio < 4);
   }
 
@@ -190,6 +299,8 @@ private:
     if (!host)
       return false;
     Group &group = *host->group;
+    if (group.kind == RegionKind::Resident)
+      return false;
     if (!group.keepsRows)
       group.keepsRows = chooseRows(cast<FoldOp>(group.ops[0]));
     if (!*group.keepsRows)
@@ -201,7 +312,7 @@ private:
     return true;
   }
 
-  /// Rows are not split among jobs, so there must be many, or short ones.
+  /// Rows are not split beyond a cluster, so there must be many, or short ones.
   bool chooseRows(FoldOp fold) {
     int64_t jobs = elementsOf(fold.getResult(0));
     int64_t bytes = productOf(fold.getExtents()) * 4;
@@ -211,6 +322,10 @@ private:
       // Rows that lie side by side in memory share a job.
       bytes *= std::min<int64_t>(jobs, kRowsSideBySide);
       jobs /= kRowsSideBySide;
+    } else if (bytes <= kClusterRowBytes * kClusterSize) {
+      // A cluster shares a row.
+      bytes /= kClusterSize;
+      jobs *= kClusterSize;
     }
     return choices.flag(fold, "rows", jobs >= kRowsThatFillTheCard || bytes <= kQuickRowBytes,
                         /*isClose=*/jobs >= kRowsThatFillTheCard / 2 ||
@@ -219,7 +334,9 @@ private:
 
   ProblemOp problem;
   GraphChoices &choices;
+  const FusionTarget &target;
   Groups groups;
+  std::optional<Joins> joins;
   /// Ops whose bodies must stay as they are.
   DenseSet<Operation *> fixed;
   /// The first contraction of each chain, by the second.
@@ -228,9 +345,9 @@ private:
 
 } // namespace
 
-void fuseGraph(ProblemOp problem, GraphChoices &choices, CanChain canChain) {
+void fuseGraph(ProblemOp problem, GraphChoices &choices, const FusionTarget &target) {
   labelOps(problem);
-  Fuser(problem, choices).run(canChain);
+  Fuser(problem, choices, target).run();
 }
 
 } // namespace kix

@@ -2,6 +2,10 @@
 
 #include "BodyBuilder.h"
 
+#include "kix/Dialect/Kix/Combine.h"
+
+#include "llvm/Support/SaveAndRestore.h"
+
 using namespace mlir;
 
 namespace kix {
@@ -37,7 +41,28 @@ bool foldsTheFrame(FoldOp fold, const Reindexing &reindexing, const Group &group
                     frame.size(), fold.getContext());
 }
 
+bool hasRoomFor(const Group &group, Operation *op) {
+  return group.ops.size() < kMaxGroupOps && group.cost + costOf(op->getRegion(0)) <= kMaxGroupCost;
+}
+
+/// `indices`, with 0 where `shape` has extent 1.
+Indices project(ArrayRef<AffineExpr> indices, ArrayRef<int64_t> shape) {
+  Indices projected(indices);
+  for (auto [index, extent] : llvm::zip(projected, shape))
+    if (extent == 1)
+      index = getAffineConstantExpr(0, index.getContext());
+  return projected;
+}
+
 } // namespace
+
+SmallVector<int64_t> Group::shapeWithout(DimSet dims) const {
+  SmallVector<int64_t> rest = shape;
+  for (auto [dim, extent] : llvm::enumerate(rest))
+    if (dims >> dim & 1)
+      extent = 1;
+  return rest;
+}
 
 SmallVector<int64_t> Group::frame(bool isWide) const {
   SmallVector<int64_t> frame = shape;
@@ -83,16 +108,74 @@ Indices Groups::frameIndicesOf(ReadOp read) const {
                  read.getMap().getResults(), iterationShapeOf(*read->getParentRegion()));
 }
 
+std::optional<Membership> Groups::fitAmongFolds(Operation *op, ReadOp anchor) const {
+  const Membership &source = members.at(anchor.getSource().getDefiningOp());
+  Group *group = source.group;
+  MLIRContext *context = op->getContext();
+  SmallVector<int64_t> points = group->shapeWithout(source.lacks);
+  auto inner = llvm::filter_to_vector(
+      readsOf(op), [&](ReadOp read) { return groupOf(read.getSource().getDefiningOp()) == group; });
+  auto isPlain = [](ReadOp read) { return read.getSymbols().empty() && staysInside(read); };
+  if (!hasRoomFor(*group, op) || !llvm::all_of(inner, isPlain))
+    return std::nullopt;
+  std::optional<Reindexing> reindexing =
+      invertRead(frameIndicesOf(anchor), iterationShapeOf(op->getRegion(0)), points, {}, context);
+  if (!reindexing)
+    return std::nullopt;
+
+  for (ReadOp read : inner) {
+    const Membership &other = members.at(read.getSource().getDefiningOp());
+    if ((source.lacks & ~other.lacks) != 0 || other.isLate != source.isLate ||
+        (other.isLate && other.lacks != source.lacks))
+      return std::nullopt;
+    SmallVector<int64_t> shape = group->shapeWithout(other.lacks);
+    auto offsetOf = [&](ArrayRef<AffineExpr> indices) {
+      return simplify(linearize(project(indices, shape), shape, context), Ranges::ofShape(points));
+    };
+    if (offsetOf(compose(frameIndicesOf(read), reindexing->fromFrame, points)) !=
+        offsetOf(dimExprs(points.size(), context)))
+      return std::nullopt;
+  }
+  return Membership{group, std::move(reindexing), false, source.lacks, 0, source.isLate};
+}
+
+std::optional<Membership> Groups::findContractionOf(FoldOp fold) const {
+  for (ReadOp read : readsOf(fold)) {
+    Group *group = groupOf(read.getSource().getDefiningOp());
+    if (!group || group->shape.size() > std::numeric_limits<DimSet>::digits ||
+        (group->kind != RegionKind::Contract && group->kind != RegionKind::ContractFolds))
+      continue;
+    std::optional<Membership> member = fitAmongFolds(fold, read);
+    if (!member || member->isLate || wouldCloseCycle(fold, group))
+      continue;
+    auto kept =
+        ArrayRef(member->reindexing->fromFrame).take_front(extentsOf(fold.getResult(0)).size());
+    for (auto [dim, extent] : llvm::enumerate(group->shapeWithout(member->lacks)))
+      if (extent != 1 &&
+          llvm::none_of(kept, [&, dim = dim](AffineExpr own) { return own.isFunctionOfDim(dim); }))
+        member->folds |= DimSet(1) << dim;
+    member->lacks |= member->folds;
+    Indices &toFrame = member->reindexing->toFrame;
+    toFrame = project(toFrame, group->shapeWithout(member->lacks));
+    if (member->folds != 0)
+      return member;
+  }
+  return std::nullopt;
+}
+
 std::optional<Membership> Groups::fit(Operation *op, ReadOp anchor) const {
   Group *group = groupOf(anchor.getSource().getDefiningOp());
+  if (group->kind == RegionKind::ContractFolds)
+    return isa<MapOp>(op) ? fitAmongFolds(op, anchor) : std::nullopt;
   MLIRContext *context = op->getContext();
   SmallVector<int64_t> space = iterationShapeOf(op->getRegion(0));
   bool isWide = productOf(space) != productOf(group->shape);
   auto fold = dyn_cast<FoldOp>(op);
   auto inner = llvm::filter_to_vector(
       readsOf(op), [&](ReadOp read) { return groupOf(read.getSource().getDefiningOp()) == group; });
-  if (group->kind == RegionKind::Recur || (fold && !isWide) || !llvm::all_of(inner, staysInside) ||
-      group->ops.size() >= kMaxGroupOps || group->cost + costOf(op->getRegion(0)) > kMaxGroupCost)
+  if (group->kind == RegionKind::Recur || group->kind == RegionKind::Join ||
+      (fold && (!isWide || group->kind == RegionKind::Resident)) ||
+      !llvm::all_of(inner, staysInside) || !hasRoomFor(*group, op))
     return std::nullopt;
 
   SmallVector<int64_t> frame = group->frame(isWide);
@@ -148,7 +231,7 @@ std::optional<Membership> Groups::findHost(Operation *op) const {
   DenseMap<Group *, int> attempts;
   for (ReadOp read : readsOf(op)) {
     Group *group = groupOf(read.getSource().getDefiningOp());
-    if (!group || ++attempts[group] > 4)
+    if (!group || ++attempts[group] > 6)
       continue;
     std::optional<Membership> membership = fit(op, read);
     if (membership && isBetter(*membership) && !wouldCloseCycle(op, group))
@@ -157,14 +240,78 @@ std::optional<Membership> Groups::findHost(Operation *op) const {
   return best;
 }
 
+bool Groups::foldsOneInput(const Group &group) const {
+  auto first = cast<FoldOp>(group.ops[0]);
+  SmallVector<ReadOp> inputs = readsOf(first);
+  auto isInputOrPerRow = [&](ReadOp read) {
+    return groupOf(read.getSource().getDefiningOp()) == &group ||
+           (read.getSource() == inputs[0].getSource() && read.getMap() == inputs[0].getMap());
+  };
+  return inputs.size() == 1 && llvm::all_of(llvm::drop_begin(group.ops), [&](Operation *op) {
+           auto fold = dyn_cast<FoldOp>(op);
+           if (!fold)
+             return !members.at(op).isWide;
+           return fold.getExtents() == first.getExtents() &&
+                  fold.getResult(0).getType() == first.getResult(0).getType() &&
+                  !givesPosition(fold.getCombiner()) &&
+                  llvm::all_of(readsOf(op), isInputOrPerRow) &&
+                  llvm::none_of(fold.getBody().front(), llvm::IsaPred<IndexOp, InsideOp>);
+         });
+}
+
+std::optional<Membership> Groups::findRowsOf(MapOp map) {
+  SmallPtrSet<Group *, 4> tried;
+  for (ReadOp read : readsOf(map)) {
+    Group *group = groupOf(read.getSource().getDefiningOp());
+    if (!group || (group->kind != RegionKind::Fold && group->kind != RegionKind::Rows) ||
+        !tried.insert(group).second || !foldsOneInput(*group))
+      continue;
+    llvm::SaveAndRestore extents(group->extents, {elementsOf(map) / productOf(group->shape)});
+    if (auto membership = fit(map, read);
+        membership && membership->isWide && !wouldCloseCycle(map, group))
+      return membership;
+  }
+  return std::nullopt;
+}
+
+void Groups::moveAmongFolds(Operation *op) {
+  const Membership &member = members.at(op);
+  const Group &group = *member.group;
+  size_t rank = group.shape.size();
+  for (Value result : op->getResults())
+    result.setType(cast<ShapedType>(result.getType()).clone(group.shapeWithout(member.lacks)));
+  Indices inFrame = dimExprs(rank, op->getContext());
+  if (auto fold = dyn_cast<FoldOp>(op)) {
+    fold.setExtents(group.shapeWithout(~member.folds));
+    fold.setInParts(member.isLate);
+    for (auto [dim, index] : llvm::enumerate(inFrame))
+      if (member.folds >> dim & 1)
+        index = getAffineDimExpr(rank + dim, op->getContext());
+  }
+  Region &body = op->getRegion(0);
+  SmallVector<int64_t> space = iterationShapeOf(body);
+  BodyBuilder builder(op->getLoc(), space);
+  auto atOwnIndex = [&](ReadOp read, const Point &) -> Value {
+    Value source = read.getSource();
+    if (groupOf(source.getDefiningOp()) != &group)
+      return nullptr;
+    return builder.read(source, {project(inFrame, extentsOf(source))});
+  };
+  Point point{compose(member.reindexing->fromFrame, inFrame, space)};
+  builder.finish(builder.copy(body, point, atOwnIndex), body);
+}
+
 void Groups::moveToFrame(Operation *op) {
   const Membership &member = members.at(op);
   const Group &group = *member.group;
+  if (group.kind == RegionKind::ContractFolds)
+    return moveAmongFolds(op);
   for (Value result : op->getResults())
     result.setType(cast<ShapedType>(result.getType()).clone(group.frame(isWideValue(result))));
+  // The folds of a resident region have the first one's extents, and its maps have others.
   if (auto fold = dyn_cast<FoldOp>(op))
-    fold.setExtents(group.extents);
-  BodyBuilder builder(op->getLoc(), group.frame(member.isWide));
+    fold.setExtents(cast<FoldOp>(group.ops[0]).getExtents());
+  BodyBuilder builder(op->getLoc(), iterationShapeOf(op->getRegion(0)));
   auto atOwnIndex = [&](ReadOp read, const Point &) -> Value {
     Value source = read.getSource();
     if (groupOf(source.getDefiningOp()) != &group)

@@ -1,5 +1,6 @@
 // Exact rewrites that a schedule may choose.
 #include "BodyBuilder.h"
+#include "Folds.h"
 
 #include "kix/Dialect/Kix/Combine.h"
 #include "kix/Transforms/Graph.h"
@@ -21,8 +22,7 @@ bool usesDimFrom(AffineExpr expr, size_t first, size_t end) {
 }
 
 //===----------------------------------------------------------------------===//
-// Σ_r (a · contract(lhs, rhs)[r] + b) is a · contract(Σ_r lhs, rhs) + R · b, if only lhs depends on
-// r
+// Σ_r (a · contract(lhs[r], rhs) + b[r]) is a · contract(Σ_r lhs[r], rhs) + Σ_r b[r]
 //===----------------------------------------------------------------------===//
 
 struct Hoist {
@@ -32,44 +32,49 @@ struct Hoist {
   /// Which operand is summed.
   unsigned operand = 0;
   bool hasOffset = false;
+  bool offsetVaries = false;
   /// The iteration space of the new contraction, and the dimensions of it that the sum keeps.
   SmallVector<int64_t> space;
   SmallVector<unsigned> keptDims;
 };
 
-/// Whether the fold's body is a · read + b, where a and b are the same for all terms.
+/// Whether the fold's body is a · read + b, where a is the same for all terms.
 bool isAffineInRead(Hoist &hoist) {
   Region &body = hoist.sum.getBody();
   size_t rank = extentsOf(hoist.sum.getResult(0)).size();
-  DenseSet<Value> varying{hoist.read};
+  DenseSet<Value> linear{hoist.read};
+  DenseSet<Value> varying;
   for (Operation &op : body.front().without_terminator()) {
     if (&op == hoist.read)
       continue;
-    bool usesTerm = false;
-    op.getAttrDictionary().walk([&](Attribute attribute) {
-      if (auto map = dyn_cast<AffineMapAttr>(attribute))
-        for (AffineExpr expr : map.getValue().getResults())
-          usesTerm |= usesDimFrom(expr, rank, map.getValue().getNumDims());
-    });
-    if (usesTerm || isa<InsideOp>(op))
-      return false;
-    auto count = llvm::count_if(op.getOperands(), [&](Value v) { return varying.contains(v); });
-    if (count == 0)
+    bool varies = isa<InsideOp>(op) ||
+                  llvm::any_of(op.getOperands(), [&](Value v) { return varying.contains(v); });
+    if (auto map = op.getAttrOfType<AffineMapAttr>("map"))
+      for (AffineExpr expr : map.getValue().getResults())
+        varies |= usesDimFrom(expr, rank, map.getValue().getNumDims());
+    auto count = llvm::count_if(op.getOperands(), [&](Value v) { return linear.contains(v); });
+    if (count == 0) {
+      if (varies)
+        varying.insert(op.getResult(0));
       continue;
+    }
     bool scales = isa<arith::MulFOp, arith::NegFOp>(op) ||
-                  (isa<arith::DivFOp>(op) && varying.contains(op.getOperand(0)));
-    if (isa<arith::AddFOp, arith::SubFOp>(op))
+                  (isa<arith::DivFOp>(op) && linear.contains(op.getOperand(0)));
+    if (isa<arith::AddFOp, arith::SubFOp>(op)) {
       hoist.hasOffset |= count == 1;
-    else if (!scales || count > 1)
+      hoist.offsetVaries |= varies;
+    } else if (!scales || count > 1 || varies) {
       return false;
-    varying.insert(op.getResult(0));
+    }
+    linear.insert(op.getResult(0));
   }
-  return varying.contains(emittedValues(body)[0]);
+  return linear.contains(emittedValues(body)[0]);
 }
 
 std::optional<Hoist> matchHoist(FoldOp sum, ReadOp read) {
   Hoist hoist{sum, read, read.getSource().getDefiningOp<ContractOp>()};
   if (!hoist.contract || !hoist.contract->hasOneUse() || !staysInside(read) ||
+      !getElementTypeOrSelf(sum.getResult(0)).isF32() ||
       !emittedValues(hoist.contract.getLhs())[0].getType().isF32() || !isAffineInRead(hoist))
     return std::nullopt;
 
@@ -133,6 +138,52 @@ FoldOp createOperandSum(OpBuilder &builder, Hoist &hoist) {
   return fold;
 }
 
+/// The term of the sum at `point`, if the contraction gave zero.
+Value offsetAt(BodyBuilder &body, Hoist &hoist, const Point &point) {
+  return body.copy(hoist.sum.getBody(), point, [&](ReadOp read, const Point &) {
+    return read == hoist.read ? body.constant(body.builder().getF32FloatAttr(0)) : nullptr;
+  })[0];
+}
+
+/// The sum's body with `total` for the contraction, and with no offset.
+Value scaledAt(BodyBuilder &body, Hoist &hoist, Value total, const Point &point) {
+  DenseMap<Value, Value> linear{{hoist.read, total}};
+  for (Operation &op : hoist.sum.getBody().front().without_terminator()) {
+    auto count = llvm::count_if(op.getOperands(), [&](Value v) { return linear.contains(v); });
+    if (count == 0)
+      continue;
+    Value value;
+    if (count == 1 && isa<arith::AddFOp, arith::SubFOp>(op)) {
+      Value second = linear.lookup(op.getOperand(1));
+      value = !second                  ? linear.at(op.getOperand(0))
+              : isa<arith::AddFOp>(op) ? second
+                                       : body.create<arith::NegFOp>(second);
+    } else {
+      IRMapping operands;
+      for (Value operand : op.getOperands())
+        operands.map(operand, linear.contains(operand) ? linear.at(operand)
+                                                       : body.copyScalar(operand, point));
+      value = body.add(body.builder().clone(op, operands));
+    }
+    linear[op.getResult(0)] = value;
+  }
+  return linear.at(emittedValues(hoist.sum.getBody())[0]);
+}
+
+/// It has extent 1 along what the offset does not depend on.
+FoldOp createOffsetSum(OpBuilder &builder, Hoist &hoist) {
+  auto fold = cast<FoldOp>(builder.clone(*hoist.sum));
+  fold.setOrigin((labelOf(fold) + ".offset").str());
+  BodyBuilder body(fold.getLoc(), iterationShapeOf(fold.getBody()));
+  body.finish(offsetAt(body, hoist, body.here()), fold.getBody());
+  SmallVector<int64_t> shape(extentsOf(fold.getResult(0)));
+  for (auto [dim, extent] : llvm::enumerate(shape))
+    if (!usesDim(fold.getBody(), dim))
+      extent = 1;
+  fold.getResult(0).setType(RankedTensorType::get(shape, builder.getF32Type()));
+  return fold;
+}
+
 void applyHoist(Hoist &hoist) {
   FoldOp sum = hoist.sum;
   ContractOp old = hoist.contract;
@@ -151,18 +202,23 @@ void applyHoist(Hoist &hoist) {
                           oldPointAt(hoist, other.here().indices, anyTerm)),
                contract->getRegion(1 - hoist.operand));
 
-  // An affine function sums to R times its value at the mean.
+  Value offsets = hoist.offsetVaries ? createOffsetSum(builder, hoist).getResult(0) : Value();
   auto rest = createMap(
       builder, sum.getLoc(), contract.getType(), labelOf(sum) + ".rest", [&](BodyBuilder &body) {
-        double terms = hoist.hasOffset ? static_cast<double>(productOf(sum.getExtents())) : 1;
-        Value count = body.constant(builder.getF32FloatAttr(static_cast<float>(terms)));
-        Value mean = body.create<arith::DivFOp>(body.read(contract, body.here()), count);
         Point point = body.here();
         point.indices.append(anyTerm);
-        Value value = body.copy(sum.getBody(), point, [&](ReadOp read, const Point &) {
-          return read == hoist.read ? mean : nullptr;
-        })[0];
-        return body.create<arith::MulFOp>(value, count);
+        Value scaled = scaledAt(body, hoist, body.read(contract, body.here()), point);
+        if (offsets) {
+          Point own = body.here();
+          for (auto [index, extent] : llvm::zip(own.indices, extentsOf(offsets)))
+            index = index % extent;
+          return body.create<arith::AddFOp>(scaled, body.read(offsets, own));
+        }
+        if (!hoist.hasOffset)
+          return scaled;
+        Value count =
+            body.constant(builder.getF32FloatAttr(static_cast<float>(productOf(sum.getExtents()))));
+        return body.create<math::FmaOp>(offsetAt(body, hoist, point), count, scaled);
       });
   sum.getResult(0).replaceAllUsesWith(rest);
   sum.erase();
@@ -190,22 +246,29 @@ bool hoistSum(FoldOp sum, GraphChoices &choices) {
 // A fold or a contraction of few terms is a map
 //===----------------------------------------------------------------------===//
 
-/// Whether the result is spread over rows again, as in a norm. Such folds fuse better whole.
-bool isSpreadAgain(Value tensor, int64_t rowPoints, int depth = 3) {
-  return llvm::any_of(tensor.getUsers(), [&](Operation *user) {
-    if (!isa<ReadOp>(user))
+/// Whether the fold takes a contraction's values along all that one of its operands adds, such as
+/// the channels of a convolution. The contraction's epilogue can do that.
+bool foldsASide(Region &body, int64_t points, int64_t terms, int depth = 2) {
+  return llvm::any_of(body.getOps<ReadOp>(), [&](ReadOp read) {
+    Operation *producer = read.getSource().getDefiningOp();
+    if (elementsOf(read.getSource()) != points)
       return false;
-    int64_t points = productOf(iterationShapeOf(*user->getParentRegion()));
-    auto map = dyn_cast<MapOp>(user->getParentOp());
-    return points == rowPoints || (map && depth > 0 && points == elementsOf(tensor) &&
-                                   isSpreadAgain(map, rowPoints, depth - 1));
+    if (auto map = dyn_cast<MapOp>(producer))
+      return depth > 0 && foldsASide(map.getBody(), points, terms, depth - 1);
+    auto contract = dyn_cast<ContractOp>(producer);
+    if (!contract)
+      return false;
+    return reuseOf(contract.getLhs()) == terms || reuseOf(contract.getRhs()) == terms;
   });
 }
 
 bool paysToUnroll(Operation *op, int64_t terms) {
   Value result = op->getResult(0);
   int64_t points = productOf(iterationShapeOf(op->getRegion(0)));
-  if (isa<FoldOp>(op) && isSpreadAgain(result, points))
+  // Such folds fuse better whole.
+  if (auto fold = dyn_cast<FoldOp>(op);
+      fold && (isSpreadAgain(fold) || (llvm::is_contained(fold.getExtents(), terms) &&
+                                       foldsASide(fold.getBody(), points, terms))))
     return false;
   std::optional<Access> access = heaviestRead(op);
   if (terms <= 4 || !access)

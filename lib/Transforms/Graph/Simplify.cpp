@@ -1,5 +1,6 @@
 // Rewrites that never cost time, and so are no choices.
 #include "BodyBuilder.h"
+#include "Joins.h"
 
 #include "kix/Transforms/Graph.h"
 
@@ -39,7 +40,7 @@ bool isFree(MapOp map) {
 /// Whether inlining would evaluate no element of the map twice.
 bool isNeededOnce(MapOp map) {
   Region *reader = soleReaderOf(map);
-  if (!reader || isa<ContractOp, RecurOp>(reader->getParentOp()) || !hasSmallIndices(map))
+  if (!reader || isa<ContractOp, RecurOp>(reader->getParentOp()) || !hasSmallIndices(map) || paysToJoin(map))
     return false;
   auto reads = static_cast<int64_t>(map.getResult().getNumUses());
   int64_t points = productOf(iterationShapeOf(*reader));

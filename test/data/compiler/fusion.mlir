@@ -113,3 +113,31 @@ kix.problem @rows_in_sequence version 1 {
   %across = kix.softmax(%shares, axis = 0)
   kix.output %shares, %best, %across
 }
+
+// Each concatenation is the start of the next. Padding must stay zero beside a part.
+kix.problem @dense_block version 1 {
+  %x = kix.input f32[2, 5, 20]
+  %w1 = kix.input f32[3, 5]
+  %w2 = kix.input f32[4, 8]
+  %a = kix.matmul(%w1, %x)
+  %active = kix.elementwise tanh(%a)
+  %both = kix.cat(%x, %active, axis = 1)
+  %b = kix.matmul(%w2, %both)
+  %all = kix.cat(%x, %active, %b, axis = 1)
+  %padded = kix.pad constant(%active, before = [0, 2, 0], after = [0, 1, 0])
+  %twice = kix.cat(%b, %active, %b, axis = 1)
+  %nested = kix.cat(%twice, %twice, axis = 2)
+  kix.output %all, %padded, %nested
+}
+
+kix.problem @sum_with_offsets version 1 {
+  %x = kix.input f32[6, 5]
+  %w = kix.input f32[40, 5]
+  %bias = kix.input f32[40]
+  %scale = kix.input f32[6, 1]
+  %y = kix.linear(%x, %w, %bias)
+  %scaled = kix.elementwise mul(%y, %scale)
+  %rest = kix.elementwise sub(%bias, %scaled)
+  %total = kix.reduction sum(%rest, axes = 1)
+  kix.output %total
+}

@@ -76,7 +76,7 @@ kix.problem @softmax_on_any_axis_is_one_region version 1 {
 //       CHECK:   kix.fused fold
 //       CHECK:   kix.fused map
 kix.problem @few_long_rows_are_not_kept version 1 {
-  %x = kix.input f32[4, 4000000]
+  %x = kix.input f32[4, 40000000]
   %y = kix.layer_norm(%x)
   kix.output %y
 }

@@ -102,3 +102,27 @@ kix.problem @short_softmax_stays version 1 {
   %y = kix.softmax(%x, axis = 0)
   kix.output %y
 }
+
+// CHECK-LABEL: @bias_along_the_sum_is_summed_apart
+//       CHECK:   kix.contract {{.*}} : tensor<6xf32>
+//       CHECK:   kix.fold sum over [200] {origin = "1.reduction.fold.offset"} : tensor<1xf32>
+kix.problem @bias_along_the_sum_is_summed_apart version 1 {
+  %x = kix.input f32[6, 50]
+  %w = kix.input f32[200, 50]
+  %bias = kix.input f32[200]
+  %y = kix.linear(%x, %w, %bias)
+  %mean = kix.reduction mean(%y, axes = 1)
+  kix.output %mean
+}
+
+// CHECK-LABEL: @not_past_a_scale_along_the_sum
+//       CHECK:   kix.contract {{.*}} : tensor<6x200xf32>
+kix.problem @not_past_a_scale_along_the_sum version 1 {
+  %x = kix.input f32[6, 50]
+  %w = kix.input f32[50, 200]
+  %scale = kix.input f32[200]
+  %y = kix.matmul(%x, %w)
+  %scaled = kix.elementwise mul(%y, %scale)
+  %mean = kix.reduction mean(%scaled, axes = 1)
+  kix.output %mean
+}

@@ -69,11 +69,13 @@ TEST_P(EveryProblemIn, IsRightByDefault) {
 INSTANTIATE_TEST_SUITE_P(Compiler, EveryProblemIn,
                          testing::Values("problems/contractions.mlir", "problems/data.mlir",
                                          "problems/elementwise.mlir", "problems/reductions.mlir",
-                                         "compiler/fusion.mlir", "compiler/families.mlir"));
+                                         "compiler/fusion.mlir", "compiler/families.mlir",
+                                         "compiler/folds.mlir", "compiler/long-rows.mlir"));
 
 TEST(Compiler, GraphChoicesKeepResults) {
   const std::pair<const char *, Json> choices[] = {
-      {"inline", true}, {"inline", false}, {"rows", false}, {"hoist", false}, {"unroll", 0}};
+      {"inline", true}, {"inline", false}, {"rows", false}, {"hoist", false}, {"unroll", 0},
+      {"join", false}, {"join", true}, {"whole", false}};
   for (const Problem &problem : problemsIn("compiler/fusion.mlir"))
     for (const auto &[kind, value] : choices)
       if (Schedule schedule = withChoices(problem, kind, value);
@@ -81,10 +83,40 @@ TEST(Compiler, GraphChoicesKeepResults) {
         EXPECT_TRUE(isRight(problem, {}, schedule));
 }
 
+/// The keys of the regions, one after another.
+std::string keysOf(const Schedule &schedule) {
+  std::string keys;
+  for (const auto &[key, knobs] : schedule.regions)
+    keys += key + " ";
+  return keys;
+}
+
+TEST(Compiler, FoldsInPartsKeepResults) {
+  for (const Problem &problem : problemsIn("compiler/folds.mlir")) {
+    Schedule schedule = withChoices(problem, "whole", false);
+    for (const auto &[name, value] : problem.complete({}, schedule).graph)
+      if (name.ends_with(":parts"))
+        schedule.graph[name] = true;
+    EXPECT_THAT(keysOf(problem.complete({}, schedule)), HasSubstr(".folds"));
+    EXPECT_TRUE(isRight(problem, {}, schedule));
+  }
+}
+
+TEST(Compiler, ResidentRowsKeepResults) {
+  CompileOptions options;
+  options.gpu.sms = 4;
+  for (const Problem &problem : problemsIn("compiler/long-rows.mlir")) {
+    Schedule schedule = withChoices(problem, "resident", true);
+    EXPECT_THAT(keysOf(problem.complete(options, schedule)), HasSubstr(".resident"));
+    EXPECT_TRUE(isRight(problem, options, schedule));
+  }
+}
+
 TEST(Compiler, KnobsKeepResults) {
   const std::pair<int64_t, Knobs> trials[] = {
       {37, {}},
       {36, {{"warps", 1}, {"elements", 4}, {"split", 0}}},
+      {37, {{"warps", 2}, {"elements", 1}, {"split", 0}, {"cluster", 4}}},
       {37, {{"warps", 2}, {"elements", 2}, {"split", 1}}},
       {36, {{"warps", 4}, {"elements", 8}, {"split", 8}, {"threads", "across"}}},
       {37, {{"warps", 32}, {"elements", 64}, {"vector_bytes", 8}, {"threads", "along"}}}};
@@ -185,10 +217,10 @@ TEST(Compiler, NamesWhatAScheduleGetsWrong) {
   };
   refuses({{}, {{"9.conv", {}}}}, "no op '9.conv'");
   refuses({{}, {{"3.conv.typo", {}}}}, "'3.conv.typo'");
-  refuses({{}, {{"1.batch_norm.fold", {{"wraps", 4}}}}}, "no knob 'wraps'");
-  refuses({{}, {{"1.batch_norm.fold", {{"warps", 3}}}}}, "knob 'warps' is 3");
-  refuses({{}, {{"1.batch_norm.fold", {{"warps", "4"}}}}}, "knob 'warps' is \"4\"");
-  refuses({{}, {{"1.batch_norm.fold", {{"family", "loop"}}}}}, "knob 'family' is \"loop\"");
+  refuses({{}, {{"1.batch_norm.fold.resident", {{"wraps", 4}}}}}, "no knob 'wraps'");
+  refuses({{}, {{"1.batch_norm.fold.resident", {{"in_flight", 5}}}}}, "knob 'in_flight' is 5");
+  refuses({{}, {{"1.batch_norm.fold.resident", {{"in_flight", "4"}}}}}, "knob 'in_flight' is \"4\"");
+  refuses({{}, {{"1.batch_norm.fold.resident", {{"family", "loop"}}}}}, "knob 'family' is \"loop\"");
   refuses({{{"4.pool.fold:lift", true}}, {}}, "no graph choice '4.pool.fold:lift'");
   refuses({{{"4.pool.fold:hoist", 1}}, {}}, "'4.pool.fold:hoist' is 1");
   refuses({{{"7.pool.fold:hoist", true}}, {}}, "no op '7.pool'");
@@ -214,7 +246,7 @@ TEST(Compiler, CompilesOneRegionAlone) {
   EXPECT_THROW(problem.compile({}, {}, "4.pool.fold"), IllegalSchedule);
 }
 
-TEST(Compiler, ReusesDeadScratch) {
+TEST(Compiler, ReusesDeadScratchAndEqualKernels) {
   std::string text = "kix.problem @deep version 1 {\n %v0 = kix.input f32[40, 40]\n";
   for (int layer = 1; layer <= 7; ++layer)
     text += concat("%v", layer, " = kix.softmax(%v", layer - 1, ", axis = ", layer % 2, ")\n");
@@ -223,6 +255,12 @@ TEST(Compiler, ReusesDeadScratch) {
   EXPECT_EQ(program.launches.size(), 7);
   EXPECT_EQ(std::ranges::count(program.buffers, Role::Scratch, &Buffer::role), 2);
   EXPECT_TRUE(isRight(problem));
+
+  // The first kernel waits for none before it, and the others are of two kinds.
+  std::set<std::string> kernels;
+  for (const Launch &launch : program.launches)
+    kernels.insert(launch.kernel);
+  EXPECT_EQ(kernels.size(), 3);
 }
 
 TEST(Compiler, EmptyTensorsLaunchNothing) {

@@ -12,3 +12,4 @@ kix_tablegen(KixAttributes.td
   "KixTypes.h.inc=-gen-typedef-decls" "KixTypes.cpp.inc=-gen-typedef-defs")
 kix_tablegen(ProblemOps.td "ProblemOps.h.inc=-gen-op-decls" "ProblemOps.cpp.inc=-gen-op-defs")
 kix_tablegen(KixOps.td "KixOps.h.inc=-gen-op-decls" "KixOps.cpp.inc=-gen-op-defs")
+kix_tablegen(GraphPasses.td "GraphPasses.h.inc=-gen-pass-decls -name Graph")

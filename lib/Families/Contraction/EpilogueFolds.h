@@ -1,0 +1,53 @@
+// The epilogue of a contraction whose region has folds, for tiles of any shape and layout.
+//
+// A fold reduces a tile along each dimension on which no index of its result depends. Where that
+// covers all its terms, the epilogue goes on with the result. Else the tile leaves a part, and a
+// kernel that follows merges the parts and evaluates the maps that need them.
+#pragma once
+
+#include "kix/Dialect/Kix/Access.h"
+#include "kix/Families/ElementEmitter.h"
+
+namespace kix::contraction {
+
+DimSet setOf(llvm::ArrayRef<unsigned> dims);
+
+/// Dimensions of the result that are walked as one, and cut into `count` tiles. A tile has one
+/// point of each dimension that is in no cut.
+struct Cut {
+  DimSet dims = 0;
+  int64_t count = 1;
+  /// Which of them this tile is, from the placement's symbols and kept coordinates.
+  mlir::AffineExpr number;
+};
+
+/// One for each kernel.
+class EpilogueFolds {
+public:
+  EpilogueFolds(const KernelRegion &region, TileProgram &program)
+      : region(region), program(program) {}
+
+  /// Takes a tile of the contraction's result through the epilogue. Every point of the result must
+  /// be in one tile, and every cut must have the same count in each call. Without `storesWide`, the
+  /// outputs of the contraction's own shape are left to the caller, and their tiles are given.
+  llvm::SmallVector<mlir::Value> finish(const Placement &placement, mlir::Value sums,
+                                        llvm::ArrayRef<Cut> cuts, bool storesWide = true);
+
+  /// A bound on what the folds of the region, inlined ones too, exchange between `warps` warps, if
+  /// that many values of a tile are kept.
+  static int64_t sharedBytes(const KernelRegion &region, int64_t kept, int64_t warps);
+
+private:
+  /// Adds the buffers of parts, and after the current kernel those that merge them.
+  void addMerges(llvm::ArrayRef<Cut> cuts);
+
+  const KernelRegion &region;
+  TileProgram &program;
+  bool hasMerges = false;
+  /// For each fold that leaves parts: totals, or means, sums of squared deviations and counts.
+  llvm::DenseMap<mlir::Operation *, llvm::SmallVector<tile::BufferOp, 3>> parts;
+  /// The ops that the merging kernels evaluate.
+  llvm::DenseSet<mlir::Operation *> late;
+};
+
+} // namespace kix::contraction
