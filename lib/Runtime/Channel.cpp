@@ -76,7 +76,13 @@ Gpu gpuFromJson(const Json &document) {
 }
 
 Json writeRequest(const CheckRequest &request, const Path &folder) {
-  Json document = {{"options", request.options}, {"baseline", request.baseline}};
+  Json document = {{"options", request.options},
+                   {"baseline", request.baseline},
+                   {"against_eager", request.againstEager}};
+  for (const auto &[port, bytes] : request.example) {
+    document["example"].push_back(port);
+    writeFile(folder / concat("example-", document["example"].size()), bytes);
+  }
   writeWorkload(request.workload, folder, document);
   if (!request.baseline)
     writeCase(request.program, folder / "case");
@@ -88,7 +94,11 @@ Json writeRequest(const CheckRequest &request, const Path &folder) {
 CheckRequest readCheckRequest(const Json &document, const Path &folder) {
   CheckRequest request{.workload = readWorkload(document, folder),
                        .options = document.at("options"),
-                       .baseline = document.at("baseline")};
+                       .baseline = document.at("baseline"),
+                       .againstEager = document.value("against_eager", false)};
+  int number = 0;
+  for (const Json &port : document.value("example", Json::array()))
+    request.example[port] = readFile(folder / concat("example-", ++number));
   if (!request.baseline)
     request.program = readCase(folder / "case");
   if (document.contains("gpu"))

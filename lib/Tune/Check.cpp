@@ -5,7 +5,6 @@
 namespace kix::tune {
 namespace {
 
-constexpr double kCheckSeconds = 1800;
 /// A result that takes more of its limit than this might fail on another draw.
 constexpr double kNearLimit = 0.75;
 constexpr int kMoreSeeds = 2;
@@ -25,10 +24,33 @@ bool matters(const std::string &form) {
 
 class Session {
 public:
-  explicit Session(Runner &runner) : runner(runner) { verdict.status = "passed"; }
+  Session(const CheckPlanner &planner, Runner &runner, const Demands &demands)
+      : planner(planner), runner(runner), demands(demands) {
+    verdict.status = "passed";
+  }
+
+  bool runAtFullSize() {
+    PlannedCheck check = planner.fullSize();
+    check.request.example = demands.example;
+    usedExample = run(std::move(check));
+    return usedExample;
+  }
+
+  /// Says how far the demands were met.
+  void conclude() {
+    Json &report = verdict.details;
+    if (!demands.example.empty() && !usedExample)
+      report["caveats"].push_back("the example was not used, as no check ran at full size");
+    if (demands.kernelBench)
+      report["kernelbench"] = metEager ? "confirmed" : "unconfirmed";
+    if (demands.kernelBench && !metEager)
+      report["caveats"].push_back(
+          "KernelBench's verdict is unconfirmed: the reference stood in for eager");
+  }
 
   /// False once any check has failed.
   bool run(PlannedCheck check) {
+    check.request.againstEager = demands.kernelBench;
     TrialResult result = runOnce(check.request);
     if (result.passed() && result.check.value("share_of_limit", 0.0) > kNearLimit) {
       add(check, result);
@@ -52,9 +74,19 @@ public:
 
 private:
   TrialResult runOnce(const CheckRequest &request) {
-    TrialResult result = runner.check(request, kCheckSeconds);
+    TrialResult result = runner.check(request, planner.secondsLeft());
     // A worker may have died of something else, such as Ctrl-C. A kernel's own crash repeats.
-    return result.status == TrialStatus::Crashed ? runner.check(request, kCheckSeconds) : result;
+    if (result.status == TrialStatus::Crashed)
+      result = runner.check(request, planner.secondsLeft());
+    if (!demands.kernelBench || !result.passed())
+      return result;
+    metEager = result.check.value("kernelbench_confirmed", false);
+    if (result.check.value("kernelbench", "") != "passed") {
+      result.status = TrialStatus::Incorrect;
+      result.reason = concat("it is as accurate as eager, but not within KernelBench's 1e-4 of ",
+                             metEager ? "eager's result" : "the reference's imitation of eager");
+    }
+    return result;
   }
 
   void add(const PlannedCheck &check, const TrialResult &result) {
@@ -65,8 +97,12 @@ private:
     verdict.reason = result.passed() ? "" : concat(check.purpose, ": ", result.reason);
   }
 
+  const CheckPlanner &planner;
   Runner &runner;
+  const Demands &demands;
   std::set<std::string> executed;
+  bool usedExample = false;
+  bool metEager = false;
 };
 
 void checkReduced(const CheckPlanner &planner, const Program &full, Session &session) {
@@ -87,7 +123,7 @@ void checkReduced(const CheckPlanner &planner, const Program &full, Session &ses
 }
 
 void checkOnGpu(const CheckPlanner &planner, Session &session) {
-  if (session.run(planner.fullSize()) || !session.ranOutOfMemory)
+  if (session.runAtFullSize() || !session.ranOutOfMemory)
     return;
   PlannedCheck smaller = planner.arithmetic();
   smaller.caveat = "the check at full size did not fit in memory";
@@ -131,14 +167,14 @@ std::vector<std::string> summarize(const Json &report) {
 }
 
 Trial checkSchedule(Compiler &compiler, const CompileOptions &options, const Compiled &full,
-                    Runner &runner) {
-  Session session(runner);
+                    Runner &runner, const Demands &demands, double seconds) {
+  CheckPlanner planner(compiler, options, full, seconds);
+  Session session(planner, runner, demands);
   try {
-    CheckPlanner planner(compiler, options, full);
     if (!runner.facts().simulated)
       checkOnGpu(planner, session);
     else if (planner.isSmall())
-      session.run(planner.fullSize());
+      session.runAtFullSize();
     else
       checkReduced(planner, full.program, session);
     if (session.verdict.passed())
@@ -148,7 +184,8 @@ Trial checkSchedule(Compiler &compiler, const CompileOptions &options, const Com
     session.verdict.status = "compile_error";
     session.verdict.reason = concat("at a reduced size: ", error.what());
   }
-  session.verdict.timeLimit = kCheckSeconds;
+  if (session.verdict.passed())
+    session.conclude();
   return session.verdict;
 }
 

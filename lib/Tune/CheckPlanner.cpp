@@ -13,7 +13,6 @@ constexpr double kStructureLengthSeconds = 4.0;
 constexpr double kArithmeticSeconds = 0.4;
 /// Past this, even a contraction or a sequence is shortened.
 constexpr double kLongestSeconds = 12;
-constexpr double kCompileSeconds = 600;
 /// A step of a recurrence costs the simulator far more than its arithmetic suggests.
 constexpr int64_t kStructureSequence = 48;
 constexpr int64_t kShortSequence = 3;
@@ -42,11 +41,19 @@ int64_t halveRagged(int64_t value, bool innermost) {
 
 } // namespace
 
-CheckPlanner::CheckPlanner(Compiler &compiler, CompileOptions compileOptions, const Compiled &full)
+CheckPlanner::CheckPlanner(Compiler &compiler, CompileOptions compileOptions, const Compiled &full,
+                           double seconds)
     : compiler(compiler), options(std::move(compileOptions)), full(full),
+      end(std::chrono::steady_clock::now().time_since_epoch() +
+          std::chrono::duration<double>(seconds)),
       graph(compiler.graph(options.axes)) {
   options.axes = graph.axes;
   studyAxes();
+}
+
+double CheckPlanner::secondsLeft() const {
+  return std::chrono::duration<double>(end - std::chrono::steady_clock::now().time_since_epoch())
+      .count();
 }
 
 /// Sees which extents follow each axis.
@@ -145,7 +152,7 @@ PlannedCheck CheckPlanner::plan(const char *purpose, const CompileOptions &reduc
   Program program =
       reduced.axes == options.axes && reduced.gpu.sms == options.gpu.sms
           ? full.program
-          : compiler.compile(reduced, full.schedule, std::nullopt, kCompileSeconds).program;
+          : compiler.compile(reduced, full.schedule, std::nullopt, secondsLeft()).program;
   return {purpose,
           {{compiler.graph(reduced.axes), options.precision}, std::move(program), reduced.gpu}};
 }

@@ -53,7 +53,8 @@ std::optional<Trial> Journal::find(const Json &scope, const Json &candidate) con
     if (entry.at("candidate") != candidate || !entry.at("details").is_object())
       return std::nullopt;
     return Trial{entry.at("status"),  entry.at("reason"),  entry.at("us"),
-                 entry.at("details"), entry.at("limit_s"), true};
+                 entry.at("details"), entry.at("limit_s"), true,
+                 entry.at("took_s")};
   } catch (const std::exception &) {
     return std::nullopt;
   }
@@ -83,6 +84,7 @@ void Journal::add(const Json &scope, const Json &candidate, const Trial &trial) 
                                        {"reason", trial.reason},
                                        {"us", trial.microseconds},
                                        {"limit_s", trial.timeLimit},
+                                       {"took_s", trial.secondsTaken},
                                        {"details", trial.details}});
 }
 

@@ -39,6 +39,10 @@ Manifest protocolOf(const Json &subject, const DeviceFacts &facts, const TimingP
                     " bytes, which empties L2. Programs and baselines take turns in one process.");
   }
   std::string family = concat("kix_", facts.simulated ? "estimate_" : "timing_", precision);
+  if (subject.value("accept", "") == "kernelbench") {
+    family += "_kernelbench";
+    notes += " Only results within KernelBench's 1e-4 of eager are admitted.";
+  }
   spec["harness"] = {{"name", "kix"}, {"version", "protocol 1"}};
   spec["measurement"] = measurement;
   spec["comparability"] = {{"family", family}, {"notes", notes}};

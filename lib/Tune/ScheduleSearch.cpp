@@ -63,7 +63,8 @@ void ScheduleSearch::log(const std::string &part, Method method, const Candidate
                          const Trial &trial) {
   bool decides =
       method == Method::Measure || !devices.measures() || trial.status == "compile_error";
-  std::string identity = concat(candidate.region ? part : "", toJson(candidate.schedule).dump());
+  std::string identity =
+      concat(candidate.region ? candidate.region->fingerprint : "", candidate.identity().dump());
   if (!decides || !trial.decided() || !logged.insert(identity).second)
     return;
   if (!candidate.region)
@@ -134,14 +135,26 @@ void ScheduleSearch::run(double deadline) {
   result.defaultTrial = tryWhole(defaultSchedule, kNoDeadline);
   if (!result.defaultTrial.decided())
     return;
+  trials.limitSpillsTo(result.defaultTrial);
+  // Else a short run would put the default in the place of a faster winner.
   if (options.hint)
     if (std::optional<Schedule> hint = legal(*options.hint))
-      tryWhole(*hint, deadline);
+      tryWhole(*hint, kNoDeadline);
+  goOn(deadline, std::nullopt);
+}
 
-  announce("graph choices");
-  searchGraph(std::lerp(trials.now(), deadline, kGraphShare));
-  if (std::vector<Whole> sorted = fastestWholes(); !sorted.empty())
-    base = sorted.front().schedule;
+void ScheduleSearch::goOn(double deadline, const std::optional<Schedule> &from) {
+  // The journal gives the new tracks all that the old ones knew.
+  tracks.clear();
+  trackRegions.clear();
+  if (from) {
+    base = *from;
+  } else {
+    announce("graph choices");
+    searchGraph(std::lerp(trials.now(), deadline, kGraphShare));
+    if (std::vector<Whole> sorted = fastestWholes(); !sorted.empty())
+      base = sorted.front().schedule;
+  }
   announce("kernels");
   searchRegions(deadline);
 }
@@ -168,6 +181,7 @@ void ScheduleSearch::searchGraph(double deadline) {
     if (legal({knobs}))
       resume(graph.front(), knobs, trials, devices.measures(), listener());
   explore(graph, trials, devices, options.trialsPerKernel, deadline, listener());
+  cutShort |= trials.isOver(deadline);
 }
 
 void ScheduleSearch::searchRegions(double deadline) {
@@ -198,6 +212,7 @@ void ScheduleSearch::searchRegions(double deadline) {
       if (std::optional<Schedule> parsed = parseOrSkip({{"graph", knobs}}))
         resume(tracks[track], parsed->graph, trials, devices.measures(), listener());
   explore(tracks, trials, devices, options.trialsPerKernel, deadline, listener());
+  cutShort |= trials.isOver(deadline);
 }
 
 Schedule ScheduleSearch::with(Schedule schedule, size_t track, const Knobs &knobs) const {
@@ -216,7 +231,7 @@ std::vector<Schedule> ScheduleSearch::combinations(size_t count, double mostLoss
   for (size_t track = 0; track < tracks.size(); ++track) {
     std::vector<KnobSearch::Entry> ranking = tracks[track].search.ranking();
     std::erase_if(ranking, [&](const KnobSearch::Entry &entry) {
-      return banned.contains({track, entry.knobs});
+      return isBanned(trackRegions[track].front(), entry.knobs);
     });
     // Knobs that are legal one region at a time need not be legal together.
     while (!ranking.empty() && !legal(with(best, track, ranking.front().knobs)))
@@ -253,15 +268,51 @@ std::vector<Schedule> ScheduleSearch::singleChanges(const Schedule &schedule) co
 }
 
 void ScheduleSearch::ban(const Schedule &singleChange) {
-  for (size_t track = 0; track < tracks.size(); ++track)
-    if (knobsOf(singleChange, track) != knobsOf(base, track))
-      banned.emplace(track, knobsOf(singleChange, track));
+  for (size_t track = 0; track < tracks.size(); ++track) {
+    const Knobs &wrong = knobsOf(singleChange, track);
+    Knobs changes = changesFrom(knobsOf(base, track), wrong);
+    if (changes.empty())
+      continue;
+    std::vector<Knobs> &patterns = banned[trackRegions[track].front()];
+    std::vector<Knobs> added{wrong};
+    for (const Knobs &earlier : patterns)
+      if (Knobs common = changesFrom(changesFrom(earlier, changes), changes); !common.empty())
+        added.push_back(std::move(common));
+    patterns.insert(patterns.end(), added.begin(), added.end());
+  }
+}
+
+bool ScheduleSearch::isBanned(const std::string &region, const Knobs &knobs) const {
+  auto patterns = banned.find(region);
+  return patterns != banned.end() &&
+         std::ranges::any_of(patterns->second, [&](const Knobs &pattern) {
+           return changesFrom(knobs, pattern).empty();
+         });
 }
 
 bool ScheduleSearch::usesBannedKnobs(const Schedule &schedule) const {
-  return schedule.graph == base.graph && std::ranges::any_of(banned, [&](const auto &entry) {
-           return knobsOf(schedule, entry.first) == entry.second;
+  return schedule.graph == base.graph &&
+         std::ranges::any_of(schedule.regions, [&](const auto &region) {
+           return isBanned(region.first, region.second);
          });
+}
+
+std::vector<Schedule> ScheduleSearch::otherKinds() const {
+  std::vector<Schedule> found;
+  auto add = [&](const Schedule &partial) {
+    if (std::optional<Schedule> schedule = legal(partial); schedule && *schedule != defaultSchedule)
+      found.push_back(*schedule);
+  };
+  SearchSpace space = compiler.searchSpace(options.compile, defaultSchedule);
+  for (const Knob &knob : space.graph)
+    for (const Json &choice : knob.choices)
+      add({Knobs{{knob.name, choice}}});
+  for (const RegionSpace &region : space.regions)
+    for (const Knob &knob : region.knobs)
+      for (const Json &choice : knob.choices)
+        if (!choice.is_number())
+          add({{}, {{region.key, Knobs{{knob.name, choice}}}}});
+  return found;
 }
 
 } // namespace kix::tune

@@ -20,8 +20,12 @@ public:
   ScheduleSearch(Compiler &compiler, Devices &devices, Trials &trials, const TuneOptions &options,
                  TuneResult &result);
 
-  /// The default is tried even if the deadline has passed.
+  /// The default and the hint are tried even if the deadline has passed.
   void run(double deadline);
+  /// Searches further. Without `from` it begins again with the graph choices.
+  void goOn(double deadline, const std::optional<Schedule> &from);
+  /// Whether a deadline has ended some part of the search.
+  bool wasCutShort() const { return cutShort; }
 
   /// Each region's best knobs together, then that with one region changed, by the least loss and
   /// up to `mostLoss` of the whole time.
@@ -32,11 +36,16 @@ public:
 
   /// The schedule with each of its tuned regions alone changed from where their search began.
   std::vector<Schedule> singleChanges(const Schedule &schedule) const;
-  /// Keeps the knobs that such a schedule changes out of later combinations.
+  /// Keeps the knobs that such a schedule changes out of later combinations, and with them any
+  /// changes that it has in common with an earlier one.
   void ban(const Schedule &singleChange);
   bool usesBannedKnobs(const Schedule &schedule) const;
 
+  /// The default with one graph choice, flag or word changed. Arithmetic is chosen by such knobs.
+  std::vector<Schedule> otherKinds() const;
+
   const Schedule &defaults() const { return defaultSchedule; }
+  const Schedule &start() const { return base; }
   void announce(const std::string &stage);
 
 private:
@@ -44,6 +53,7 @@ private:
   void searchRegions(double deadline);
   std::optional<Schedule> legal(const Schedule &partial) const;
   Schedule with(Schedule schedule, size_t track, const Knobs &knobs) const;
+  bool isBanned(const std::string &region, const Knobs &knobs) const;
   const Knobs &knobsOf(const Schedule &schedule, size_t track) const;
   std::optional<double> predictedBest() const;
   void log(const std::string &part, Method method, const Candidate &candidate, const Trial &trial);
@@ -62,7 +72,9 @@ private:
   std::vector<Track> tracks;
   /// For each track, the keys of its regions.
   std::vector<std::vector<std::string>> trackRegions;
-  std::set<std::pair<size_t, Knobs>> banned;
+  /// For a region's key, the values that must not occur together.
+  std::map<std::string, std::vector<Knobs>> banned;
+  bool cutShort = false;
   std::set<std::string> logged;
   std::string stage;
 };

@@ -1,22 +1,24 @@
 #include "Trials.h"
 
+#include "kix/Records/Digest.h"
 #include "kix/Records/Workload.h"
-#include "kix/Tune/Check.h"
 
 namespace kix::tune {
 namespace {
 
 /// Enough to order candidates. The finalists get the full protocol.
 constexpr TimingProtocol kQuickProtocol{.warmups = 2, .trials = 15};
-
-Json identityOf(const Candidate &candidate) {
-  if (!candidate.region)
-    return toJson(candidate.schedule);
-  auto knobs = candidate.schedule.regions.find(candidate.region->key);
-  return knobs == candidate.schedule.regions.end() ? Json::object() : Json(knobs->second);
-}
+/// In a trial's details, beside the regions' keys.
+constexpr const char *kLocalBytes = "local bytes";
 
 } // namespace
+
+Json Candidate::identity() const {
+  if (!region)
+    return toJson(schedule);
+  auto knobs = schedule.regions.find(region->key);
+  return knobs == schedule.regions.end() ? Json::object() : Json(knobs->second);
+}
 
 Trials::Trials(Compiler &compiler, const Devices &devices, const Journal &journal,
                const TuneOptions &options)
@@ -34,14 +36,19 @@ Trials::Trials(Compiler &compiler, const Devices &devices, const Journal &journa
                                        {"watts", facts.powerLimitWatts},
                                        {"driver", facts.driverVersion},
                                        {"cuda", facts.cudaVersion}};
+  demandsScope["kernelbench"] = options.demands.kernelBench;
+  for (const auto &[port, bytes] : options.demands.example)
+    demandsScope["example"][port] = records::digestOfBytes(bytes);
 }
 
 double Trials::now() const {
+  if (options.clock)
+    return options.clock();
   return std::chrono::duration<double>(std::chrono::steady_clock::now() - began).count();
 }
 
 bool Trials::isOver(double deadline) const {
-  return deadline != kNoDeadline && (now() >= deadline || (options.stop && *options.stop));
+  return deadline != kNoDeadline && (now() >= deadline || interrupted());
 }
 
 Json Trials::scopeOf(Method method, const std::optional<RegionSpace> &region) const {
@@ -51,7 +58,26 @@ Json Trials::scopeOf(Method method, const std::optional<RegionSpace> &region) co
   scope["device"] = method == Method::Estimate ? Json("simulator") : deviceScope;
   // A fingerprint lets problems with the same kernel share its trials.
   scope["of"] = region ? Json(region->fingerprint) : workloadDigest;
+  if (method == Method::Check)
+    scope["demands"] = demandsScope;
   return scope;
+}
+
+double Trials::limitOf(Method method) const {
+  return method == Method::Check ? kCheckSeconds : options.trialSeconds;
+}
+
+void Trials::limitSpillsTo(const Trial &trial) {
+  mostLocalBytes = trial.details.value(kLocalBytes, INT_MAX);
+}
+
+/// The journal keeps the time, since another problem's default may spill as much.
+Trial Trials::screened(Trial trial) const {
+  if (int bytes = trial.details.value(kLocalBytes, 0); trial.passed() && bytes > mostLocalBytes) {
+    trial.status = "compile_error";
+    trial.reason = concat("it spills ", bytes, " bytes a thread");
+  }
+  return trial;
 }
 
 std::vector<Json> Trials::earlier(const std::optional<RegionSpace> &region) const {
@@ -60,10 +86,10 @@ std::vector<Json> Trials::earlier(const std::optional<RegionSpace> &region) cons
 
 std::optional<Trial> Trials::recall(Method method, const Candidate &candidate) const {
   std::optional<Trial> trial =
-      journal.find(scopeOf(method, candidate.region), identityOf(candidate));
-  if (trial && trial->status == "timeout" && trial->timeLimit < options.trialSeconds)
+      journal.find(scopeOf(method, candidate.region), candidate.identity());
+  if (!trial || (trial->status == "timeout" && trial->timeLimit < limitOf(method)))
     return std::nullopt;
-  return trial;
+  return screened(*trial);
 }
 
 std::shared_ptr<const Compiled> Trials::compile(const Candidate &candidate, double seconds) {
@@ -86,7 +112,8 @@ Trial Trials::execute(Method method, const Candidate &candidate, Runner &runner,
   double end = now() + seconds;
   std::shared_ptr<const Compiled> compiled = compile(candidate, seconds);
   if (method == Method::Check)
-    return checkSchedule(compiler, options.compile, *compiled, runner);
+    return checkSchedule(compiler, options.compile, *compiled, runner, options.demands,
+                         end - now());
 
   TimeRequest request{.programs = {compiled->program}, .protocol = kQuickProtocol};
   if (method == Method::Measure)
@@ -98,6 +125,10 @@ Trial Trials::execute(Method method, const Candidate &candidate, Runner &runner,
     result = time();
 
   Trial trial = trialOf(result);
+  int localBytes = 0;
+  for (const Launch &launch : compiled->program.launches)
+    localBytes = std::max(localBytes, launch.localBytes);
+  trial.details[kLocalBytes] = localBytes;
   if (result.timing && result.timing->launchMicroseconds.size() == compiled->launchRegions.size())
     for (size_t i = 0; i < compiled->launchRegions.size(); ++i) {
       const std::string &region = compiled->launchRegions[i];
@@ -113,8 +144,9 @@ Trial Trials::run(Method method, const Candidate &candidate, Runner &runner, dou
   if (isOver(deadline))
     return {kUndecided, "the time ran out"};
 
-  double seconds = std::min(options.trialSeconds, deadline - now());
-  bool wasStopped = options.stop && *options.stop;
+  double start = now();
+  double seconds = std::min(limitOf(method), deadline - start);
+  bool wasStopped = interrupted();
   Trial trial;
   try {
     trial = execute(method, candidate, runner, seconds);
@@ -128,15 +160,17 @@ Trial Trials::run(Method method, const Candidate &candidate, Runner &runner, dou
     // The fault lies outside the candidate: a full disk, say, or a missing tool.
     trial = {kUndecided, error.what()};
   }
-  trial.timeLimit = std::max(trial.timeLimit, seconds);
+  trial.timeLimit = seconds;
+  trial.secondsTaken = now() - start;
 
-  bool cutShort = trial.status == "timeout" && seconds < options.trialSeconds;
+  bool cutShort =
+      trial.status == "timeout" ? seconds < limitOf(method) : !trial.decided() && now() >= deadline;
   // Ctrl-C reaches ptxas and the workers too.
-  bool disturbed = !trial.passed() && !wasStopped && options.stop && *options.stop;
+  bool disturbed = !trial.passed() && !wasStopped && interrupted();
   if (cutShort || disturbed)
     return {kUndecided, cutShort ? "the time ran out" : "it was interrupted"};
-  journal.add(scopeOf(method, candidate.region), identityOf(candidate), trial);
-  return trial;
+  journal.add(scopeOf(method, candidate.region), candidate.identity(), trial);
+  return screened(trial);
 }
 
 } // namespace kix::tune

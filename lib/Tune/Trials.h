@@ -3,6 +3,7 @@
 
 #include "kix/Tune/Tuner.h"
 
+#include <climits>
 #include <mutex>
 
 namespace kix::tune {
@@ -11,6 +12,9 @@ namespace kix::tune {
 struct Candidate {
   Schedule schedule;
   std::optional<RegionSpace> region;
+
+  /// The schedule, or the region's knobs alone.
+  Json identity() const;
 };
 
 enum class Method : uint8_t { Estimate, Measure, Check };
@@ -27,6 +31,7 @@ public:
   /// Seconds since the tuner began. Deadlines count from then too.
   double now() const;
   bool isOver(double deadline) const;
+  bool interrupted() const { return options.stop && *options.stop; }
 
   /// A trial that `deadline` cuts short is undecided.
   Trial run(Method method, const Candidate &candidate, Runner &runner, double deadline);
@@ -34,12 +39,17 @@ public:
   /// What the journal has estimated of this region, as knobs; or of the whole, as schedules.
   std::vector<Json> earlier(const std::optional<RegionSpace> &region) const;
 
+  /// From now on, a candidate that keeps more in local memory than this trial's is rejected.
+  void limitSpillsTo(const Trial &trial);
+
   /// Throws as Compiler::compile.
   std::shared_ptr<const Compiled> compile(const Candidate &candidate, double seconds);
   const Workload &workload() const { return task; }
 
 private:
   Json scopeOf(Method method, const std::optional<RegionSpace> &region) const;
+  double limitOf(Method method) const;
+  Trial screened(Trial trial) const;
   Trial execute(Method method, const Candidate &candidate, Runner &runner, double seconds);
 
   Compiler &compiler;
@@ -49,6 +59,8 @@ private:
   Json commonScope;
   Json workloadDigest;
   Json deviceScope;
+  Json demandsScope;
+  int mostLocalBytes = INT_MAX;
   std::chrono::steady_clock::time_point began = std::chrono::steady_clock::now();
 
   std::mutex mutex;

@@ -7,12 +7,15 @@
 namespace kix::tune {
 namespace {
 
-constexpr double kSearchShare = 0.5;
+/// Of the budget. Nothing is known of a check's cost until the first has run.
+constexpr double kFirstSearchShare = 1.0 / 3;
+/// For a pack, whose candidates must still be compiled.
+constexpr double kShortlistShare = 0.5;
+/// The second finale gets this many times what the first needed.
+constexpr double kReserve = 1.5;
 /// On a GPU, programs this close to the best are timed again in turns.
 constexpr double kCloseCall = 0.03;
 constexpr size_t kMostFinalists = 3;
-/// Once the budget is spent, this many wrong winners lead straight to the default.
-constexpr size_t kMostLateFailures = 3;
 
 class Finale {
 public:
@@ -20,54 +23,95 @@ public:
          TuneResult &result)
       : search(search), devices(devices), trials(trials), options(options), result(result) {}
 
-  void run() {
+  /// Finalists of an earlier call stand, unless a faster schedule is checked and timed by `until`.
+  void run(double until) {
+    deadline = until;
+    std::vector<Contender> standing = std::exchange(result.finalists, {});
     while (result.finalists.empty()) {
-      std::optional<ScheduleSearch::Whole> leader = nextLeader();
-      if (!leader)
-        return;
+      std::optional<Whole> leader = nextLeader();
+      if (!leader || (!standing.empty() && leader->schedule == lastLeader))
+        break;
       search.announce("checking");
-      if (!check(leader->schedule)) {
+      const Trial &verdict = check(leader->schedule, deadline);
+      if (verdict.decided() && !verdict.passed()) {
         blame(leader->schedule);
         continue;
       }
-      result.finalists.push_back(contenderOf(leader->schedule));
-      if (devices.measures()) {
-        addCloseCalls(*leader);
-        timeInTurns();
-      } else {
-        result.finalists.front().timing = {.estimated = true,
-                                           .microseconds = {leader->trial.microseconds}};
+      std::optional<std::string> obstacle = verdict.passed() ? crown(*leader) : verdict.reason;
+      if (obstacle && deadline == kNoDeadline && standing.empty())
+        throw Error("cannot ", verdict.passed() ? "time" : "check", " the winner: ", *obstacle);
+      if (obstacle) {
+        result.unchecked = Trial{kUndecided, *obstacle, leader->trial.microseconds};
+        break;
       }
     }
+    if (result.finalists.empty())
+      result.finalists = std::move(standing);
   }
+
+  /// The seconds that confirming, checking and timing one winner took, now or in an earlier run.
+  double secondsNeeded() const { return confirmSeconds + checkSeconds + timingSeconds; }
 
 private:
-  bool isOpen(const Schedule &schedule) const {
-    return std::ranges::count(result.failures, schedule, &Contender::schedule) == 0 &&
-           !search.usesBannedKnobs(schedule);
+  using Whole = ScheduleSearch::Whole;
+
+  bool hasFailed(const Schedule &schedule) const {
+    return std::ranges::count(result.failures, schedule, &Contender::schedule) > 0;
   }
 
-  std::optional<ScheduleSearch::Whole> nextLeader() {
-    bool giveUp =
-        trials.isOver(options.budgetSeconds) && result.failures.size() >= kMostLateFailures;
-    if (!giveUp)
-      confirmCombinations();
-    for (const ScheduleSearch::Whole &whole : search.fastestWholes())
-      if (giveUp
-              ? whole.schedule == search.defaults() &&
-                    std::ranges::count(result.failures, whole.schedule, &Contender::schedule) == 0
-              : isOpen(whole.schedule))
+  bool isOpen(const Schedule &schedule) const {
+    return !hasFailed(schedule) && !search.usesBannedKnobs(schedule);
+  }
+
+  std::optional<Whole> fastestOpen() const {
+    // Once the budget is spent, a wrong winner leads straight to the default.
+    bool onlyDefault =
+        trials.isOver(options.budgetSeconds) && !result.failures.empty() && deadline == kNoDeadline;
+    for (const Whole &whole : search.fastestWholes())
+      if (onlyDefault ? whole.schedule == search.defaults() && !hasFailed(whole.schedule)
+                      : isOpen(whole.schedule))
         return whole;
     return std::nullopt;
   }
 
-  void confirmCombinations() {
+  std::optional<Whole> nextLeader() {
     search.announce("confirming");
     std::vector<Schedule> schedules =
         search.combinations(devices.measures() ? kMostFinalists : 1, kCloseCall);
-    for (const Schedule &schedule : schedules)
-      search.tryWhole(schedule,
-                      schedule == schedules.front() ? kNoDeadline : options.budgetSeconds);
+    for (const Schedule &schedule : schedules) {
+      // Ctrl-C keeps the best so far.
+      bool insists = trials.interrupted() && schedule == schedules.front();
+      Trial trial = search.tryWhole(schedule, insists ? kNoDeadline : options.budgetSeconds);
+      confirmSeconds = std::max(confirmSeconds, trial.secondsTaken);
+    }
+    if (std::optional<Whole> leader = fastestOpen())
+      return leader;
+    // Even the default is wrong. Another arithmetic may be right.
+    for (const Schedule &schedule : search.otherKinds())
+      if (isOpen(schedule) && search.tryWhole(schedule, options.budgetSeconds).passed())
+        break;
+    return fastestOpen();
+  }
+
+  const Trial &check(const Schedule &schedule, double until) {
+    Trial &verdict = verdicts[toJson(schedule)];
+    if (verdict.decided())
+      return verdict;
+    verdict = trials.run(Method::Check, {schedule}, devices.first(), until);
+    checkSeconds = std::max(checkSeconds, verdict.secondsTaken);
+    if (verdict.decided() && !verdict.passed())
+      result.failures.push_back({schedule, "", verdict});
+    return verdict;
+  }
+
+  /// Finds the kernel at fault, so that the others keep their gains.
+  void blame(const Schedule &wrong) {
+    std::vector<Schedule> changes = search.singleChanges(wrong);
+    if (changes.empty() || !check(search.start(), options.budgetSeconds).passed())
+      return;
+    for (const Schedule &change : changes)
+      if (!check(change, options.budgetSeconds).passed())
+        search.ban(change);
   }
 
   Contender contenderOf(const Schedule &schedule) {
@@ -75,67 +119,55 @@ private:
             verdicts.at(toJson(schedule))};
   }
 
-  bool check(const Schedule &schedule) {
-    auto [entry, isNew] = verdicts.try_emplace(toJson(schedule));
-    Trial &verdict = entry->second;
-    if (!isNew)
-      return verdict.passed();
-    verdict = trials.run(Method::Check, {schedule}, devices.first(), kNoDeadline);
-    if (!verdict.decided())
-      throw Error("cannot check the winner: ", verdict.reason);
-    if (!verdict.passed())
-      result.failures.push_back({schedule, "", verdict});
-    return verdict.passed();
-  }
-
-  /// Finds the kernel at fault, so that the others keep their gains.
-  void blame(const Schedule &wrong) {
-    std::vector<Schedule> changes = search.singleChanges(wrong);
-    for (const Schedule &change : changes) {
-      if (changes.size() > 1 && trials.isOver(options.budgetSeconds)) {
-        search.ban(changes.front());
-        return;
-      }
-      if (change == wrong || !check(change))
-        search.ban(change);
+  /// Makes a checked leader a finalist. Gives what kept it from being timed, if anything did.
+  std::optional<std::string> crown(const Whole &leader) {
+    lastLeader = leader.schedule;
+    std::vector<Contender> contenders{contenderOf(leader.schedule)};
+    if (!devices.measures()) {
+      contenders.front().timing = {.estimated = true, .microseconds = {leader.trial.microseconds}};
+      result.finalists = std::move(contenders);
+      return std::nullopt;
     }
-  }
-
-  void addCloseCalls(const ScheduleSearch::Whole &leader) {
+    double until = options.budgetSeconds - kReserve * timingSeconds;
     for (const auto &[schedule, trial] : search.fastestWholes())
-      if (result.finalists.size() < kMostFinalists && !trials.isOver(options.budgetSeconds) &&
+      if (contenders.size() < kMostFinalists && !trials.isOver(until) &&
           schedule != leader.schedule && isOpen(schedule) &&
-          trial.microseconds <= leader.trial.microseconds * (1 + kCloseCall) && check(schedule))
-        result.finalists.push_back(contenderOf(schedule));
+          trial.microseconds <= leader.trial.microseconds * (1 + kCloseCall) &&
+          check(schedule, until).passed())
+        contenders.push_back(contenderOf(schedule));
+    return timeInTurns(std::move(contenders));
   }
 
   /// The finalists and the baselines take turns, so that all meet the same clocks.
-  void timeInTurns() {
+  std::optional<std::string> timeInTurns(std::vector<Contender> contenders) {
     search.announce("timing");
     TimeRequest request{.workload = trials.workload(), .baselines = true};
-    for (const Contender &finalist : result.finalists)
+    for (const Contender &contender : contenders)
       request.programs.push_back(
-          trials.compile({finalist.schedule}, options.trialSeconds)->program);
-    TimeResults times = devices.first().time(request, 5 * options.trialSeconds);
-    result.baselines = times.baselines;
+          trials.compile({contender.schedule}, options.trialSeconds)->program);
+    double start = trials.now();
+    TimeResults times =
+        devices.first().time(request, std::min(5 * options.trialSeconds, deadline - start));
+    timingSeconds = std::max(timingSeconds, trials.now() - start);
 
-    std::vector<Contender> contenders = std::exchange(result.finalists, {});
-    std::string undecided;
+    std::optional<std::string> obstacle;
     for (size_t i = 0; i < contenders.size(); ++i) {
       Trial trial = trialOf(times.programs.at(i));
       if (trial.passed()) {
         contenders[i].timing = times.programs[i].timing;
         result.finalists.push_back(contenders[i]);
-      } else if (trial.decided()) {
+      } else if (trial.decided() && trials.now() < deadline) {
         result.failures.push_back({contenders[i].schedule, "", trial});
       } else {
-        undecided = trial.reason;
+        obstacle = trial.reason;
       }
     }
-    if (result.finalists.empty() && !undecided.empty())
-      throw Error("cannot time the winner: ", undecided);
+    if (result.finalists.empty())
+      return obstacle;
+    result.baselines = times.baselines;
     std::ranges::sort(result.finalists, {},
                       [](const Contender &finalist) { return finalist.timing->mean(); });
+    return std::nullopt;
   }
 
   ScheduleSearch &search;
@@ -144,6 +176,11 @@ private:
   const TuneOptions &options;
   TuneResult &result;
   std::map<Json, Trial> verdicts;
+  double deadline = kNoDeadline;
+  std::optional<Schedule> lastLeader;
+  double confirmSeconds = 0;
+  double checkSeconds = 0;
+  double timingSeconds = 0;
 };
 
 void expectVerdictOnDefault(const TuneResult &result) {
@@ -158,11 +195,24 @@ TuneResult tune(Compiler &compiler, Devices &devices, const Journal &journal,
   TuneResult result;
   Trials trials(compiler, devices, journal, options);
   ScheduleSearch search(compiler, devices, trials, options, result);
-  search.run(options.budgetSeconds * kSearchShare);
+  search.run(options.budgetSeconds * kFirstSearchShare);
   expectVerdictOnDefault(result);
   if (!result.defaultTrial.passed())
     result.failures.push_back({search.defaults(), "", result.defaultTrial});
-  Finale(search, devices, trials, options, result).run();
+  Finale finale(search, devices, trials, options, result);
+  finale.run(kNoDeadline);
+
+  // With a result in hand, the rest of the budget can be spent without the risk of passing it.
+  double until = options.budgetSeconds - kReserve * finale.secondsNeeded();
+  if (result.finalists.empty() || trials.isOver(until))
+    return result;
+  // Where the search began with a wrong schedule, its trials say little of the right one.
+  const Schedule winner = result.finalists.front().schedule;
+  bool beganWrong = std::ranges::count(result.failures, search.start(), &Contender::schedule) > 0;
+  if (search.wasCutShort() || beganWrong) {
+    search.goOn(until, result.failures.empty() ? std::nullopt : std::optional(winner));
+    finale.run(trials.interrupted() ? kNoDeadline : options.budgetSeconds);
+  }
   return result;
 }
 
@@ -171,7 +221,7 @@ std::vector<Compiled> shortlist(Compiler &compiler, Devices &devices, const Jour
   TuneResult result;
   Trials trials(compiler, devices, journal, options);
   ScheduleSearch search(compiler, devices, trials, options, result);
-  search.run(options.budgetSeconds * kSearchShare);
+  search.run(options.budgetSeconds * kShortlistShare);
   expectVerdictOnDefault(result);
 
   search.announce("compiling");

@@ -26,6 +26,55 @@ TrialResult trialOf(const ref::CheckResult &result) {
   return trial;
 }
 
+ref::HostTensors exampleOf(const CheckRequest &request) {
+  const Graph &graph = request.workload.graph;
+  ref::HostTensors tensors;
+  for (const Port &port : graph.ports) {
+    auto bytes = request.example.find(port.name);
+    if (bytes == request.example.end())
+      continue;
+    const GraphTensor &type = graph.tensors[port.tensor];
+    if (std::ssize(bytes->second) != ref::elementsOf(type.shape) * byteSize(type.dtype))
+      throw InputError("the example's ", port.name, " is not a whole ", describe(type));
+    tensors[port.name] = {type.dtype, type.shape, bytes->second};
+  }
+  return tensors;
+}
+
+ref::HostTensors outputsOf(LoadedProgram &loaded, const Graph &graph,
+                           const ref::HostTensors &inputs) {
+  for (const auto &[name, tensor] : inputs)
+    loaded.write(name, tensor.bytes);
+  loaded.run();
+  ref::HostTensors outputs;
+  for (const Port &port : graph.ports)
+    if (const GraphTensor &type = graph.tensors[port.tensor]; port.role == Role::Output)
+      outputs[port.name] = {type.dtype, type.shape, loaded.read(port.name)};
+  return outputs;
+}
+
+/// The worst difference in KernelBench's tolerances, which scale with the new result.
+double distanceFromEager(LoadedProgram &program, LoadedProgram &eager, const Graph &graph) {
+  constexpr uint64_t kKernelBenchDraws = 5;
+  double worst = 0;
+  // Further draws matter only if the first is anywhere near the limit.
+  for (uint64_t seed = 0; seed < kKernelBenchDraws && (seed == 0 || (worst > 0.5 && worst <= 1));
+       ++seed) {
+    ref::HostTensors inputs = ref::generateInputs(graph, {.seed = seed});
+    ref::HostTensors wanted = outputsOf(eager, graph, inputs);
+    for (const auto &[name, tensor] : outputsOf(program, graph, inputs)) {
+      const ref::HostTensor &other = wanted.at(name);
+      for (int64_t i = 0, count = tensor.elements(); i < count; ++i) {
+        double got = tensor.at(i), expected = other.at(i);
+        double error =
+            got == expected ? 0 : std::abs(got - expected) / (1e-4 + 1e-4 * std::abs(got));
+        worst = std::isnan(error) ? HUGE_VAL : std::max(worst, error);
+      }
+    }
+  }
+  return worst;
+}
+
 class Server {
 public:
   explicit Server(Channel &channel) : channel(channel) {}
@@ -94,8 +143,22 @@ private:
     return checkers.front().checker;
   }
 
+  /// False if there is no baseline to compare with.
+  bool compareWithEager(LoadedProgram &loaded, const Workload &workload, ref::CheckResult &result) {
+    try {
+      std::unique_ptr<ref::Baseline> eager =
+          ref::loadBaseline(*gpu, workload.graph, workload.precision);
+      result.kernelBenchPasses = distanceFromEager(loaded, *eager, workload.graph) <= 1;
+      return true;
+    } catch (const ref::BaselineUnavailable &) {
+      return false;
+    }
+  }
+
   TrialResult check(const CheckRequest &request) {
     ref::CheckOptions checkOptions = ref::checkOptionsFromJson(request.options);
+    if (!request.example.empty())
+      checkOptions.examples = {exampleOf(request)};
     ref::Checker &checker = checkerFor(request.workload);
     if (timer)
       timer->freeMemory();
@@ -105,8 +168,16 @@ private:
       const auto &[graph, precision] = request.workload;
       return trialOf(checker.check(*ref::loadBaseline(*gpu, graph, precision), checkOptions));
     }
-    if (gpu || !request.gpu)
-      return trialOf(checker.check(request.program, *device, checkOptions));
+    if (gpu || !request.gpu) {
+      std::unique_ptr<LoadedProgram> loaded = device->load(request.program);
+      ref::CheckResult result = checker.check(*loaded, checkOptions);
+      bool confirmed = gpu && request.againstEager && result.passed() &&
+                       compareWithEager(*loaded, request.workload, result);
+      TrialResult trial = trialOf(result);
+      if (confirmed)
+        trial.check["kernelbench_confirmed"] = true;
+      return trial;
+    }
     DeviceOptions otherCard = options;
     otherCard.gpu = *request.gpu;
     return trialOf(checker.check(request.program, *openDevice("sim", otherCard), checkOptions));

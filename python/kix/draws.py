@@ -4,14 +4,20 @@ Every tensor operation is kept, in order: a draw that is overwritten later still
 generator on.
 """
 
+import contextlib
+import json
 import math
+import warnings
 from collections.abc import Callable, Iterator
 from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch._subclasses import FakeTensor, FakeTensorMode
 from torch.utils import _pytree as pytree
-from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._python_dispatch import TorchDispatchMode, _disable_current_modes
+
+_LONGEST_NOTES = 1 << 20
 
 
 class _Recorder(TorchDispatchMode):
@@ -23,11 +29,15 @@ class _Recorder(TorchDispatchMode):
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
+        if func.namespace == "prim":  # A fake tensor is asked for its device.
+            return func(*args, **kwargs)
         # Before the call, which may overwrite a tensor that came from outside PyTorch.
         arguments = [self.spell(value) for value in args]
         arguments += [f"{name}={self.spell(value)}" for name, value in kwargs.items()]
         result = func(*args, **kwargs)
         results = pytree.tree_leaves(result)
+        if func is torch.ops.aten.lift_fresh.default and result is not args[0]:
+            self._made[result.untyped_storage()._cdata] = arguments[0], result
         if func.is_view or not any(isinstance(value, Tensor) for value in results):
             return result
         names = [self._name_if_new(value) for value in results]
@@ -46,8 +56,11 @@ class _Recorder(TorchDispatchMode):
     def _spell_tensor(self, tensor: Tensor) -> str:
         key = tensor.untyped_storage()._cdata
         if key not in self._made:
-            whole = torch.empty(0, dtype=tensor.dtype).set_(tensor.untyped_storage())
-            literal = f"torch.tensor({self.spell(whole.tolist())}, dtype={tensor.dtype})"
+            if isinstance(tensor, FakeTensor):
+                raise ValueError("cannot repeat a constructor without a tensor's values")
+            with _disable_current_modes():
+                whole = torch.empty(0, dtype=tensor.dtype).set_(tensor.untyped_storage())
+                literal = f"torch.tensor({self.spell(whole.tolist())}, dtype={tensor.dtype})"
             self.lines.append(f"{self._name_if_new(whole)} = {literal}")
         name, first = self._made[key]
         layout = tuple(tensor.shape), tensor.stride(), tensor.storage_offset()
@@ -91,3 +104,22 @@ def record_constructor(construct: Callable[[], nn.Module]) -> dict[str, Any]:
         for name, kind, tensor in _weights_of(model)
     ]
     return {"lines": recorder.lines, "weights": weights}
+
+
+def constructor_notes(construct: Callable[[], nn.Module]) -> str:
+    """The same, as comments for a problem's file; none for a constructor that cannot be repeated.
+
+    It allocates only if the constructor needs its tensors' values.
+    """
+    for mode in (FakeTensorMode(allow_non_fake_inputs=True), contextlib.nullcontext()):
+        with contextlib.suppress(Exception), warnings.catch_warnings(action="ignore"):
+            with torch.random.fork_rng(devices=[]), mode:
+                recorded = record_constructor(construct)
+            break
+    else:
+        return ""
+    notes = [f"// constructor: {line}\n" for line in recorded["lines"]]
+    notes += [f"// weight: {json.dumps(weight)}\n" for weight in recorded["weights"]]
+    if not recorded["weights"] or sum(map(len, notes)) > _LONGEST_NOTES:
+        return ""
+    return "\n// For kix-tune emit: how the model draws its weights.\n" + "".join(notes)

@@ -176,16 +176,21 @@ class KixProgram:
             for state in self.updated
             if argument != state and sizes[argument] and sizes[state]
         ]
-        self._output_layouts = [
-            (shape, torch.empty(shape, device="meta").stride(), dtype)
+        self._allocators: dict[torch.device, list[tuple[Any, tuple[int, ...]]]] = {}
+
+    def _allocators_on(self, device: torch.device) -> list[tuple[Any, tuple[int, ...]]]:
+        """A tensor's new_empty has fewer arguments to parse than torch.empty."""
+        self._allocators[device] = [
+            (torch.empty(0, dtype=dtype, device=device).new_empty, shape)
             for shape, dtype in map(self.type_of, self.outputs)
         ]
+        return self._allocators[device]
 
     def type_of(self, name: str) -> tuple[tuple[int, ...], torch.dtype]:
         buffer = self.buffers[name]
         return tuple(buffer["shape"]), KIX_DTYPES["bool" if buffer.get("bool") else buffer["dtype"]]
 
-    def __call__(self, operands: list[torch.Tensor], device: torch.device) -> list[torch.Tensor]:
+    def call(self, operands: list[torch.Tensor], device: torch.device) -> list[torch.Tensor]:
         """Gives fresh outputs. The caller vouches for each operand's shape, type and device."""
         addresses = list(map(_address_of, operands))
         misaligned = functools.reduce(operator.or_, addresses, 0) % _TENSOR_ALIGNMENT
@@ -194,17 +199,15 @@ class KixProgram:
         for first, first_bytes, second, second_bytes in self._must_be_apart:
             if -second_bytes < addresses[second] - addresses[first] < first_bytes:
                 raise ValueError(_OVERLAP_ERROR)
-        # empty_strided parses its arguments in half the time that empty takes.
-        outputs = [
-            torch.empty_strided(shape, strides, dtype=dtype, device=device)
-            for shape, strides, dtype in self._output_layouts
-        ]
+        outputs = []
+        for allocate, shape in self._allocators.get(device) or self._allocators_on(device):
+            outputs.append(allocate(shape))
         # From PyTorch's generator, so that manual_seed and graph replay both work.
         added = [torch.randint(1 << 48, (), device=device), *outputs] if self.seeds else outputs
         addresses += map(_address_of, added)
         self.run(operands + added, addresses, device)
         if self.updated:
-            torch.autograd.graph.increment_version([operands[index] for index in self.updated])
+            torch._C._increment_version([operands[index] for index in self.updated])
         return outputs
 
     def _call_on_copies(
@@ -217,7 +220,7 @@ class KixProgram:
             else tensor.detach().clone(memory_format=torch.contiguous_format)
             for tensor in operands
         ]
-        outputs = self(dense, device)
+        outputs = self.call(dense, device)
         for index in self.updated:
             if dense[index] is not operands[index]:
                 operands[index].detach().copy_(dense[index])
@@ -237,6 +240,7 @@ class _KixModule:
     def __init__(self, program: "KixGpuProgram", device: torch.device) -> None:
         self.handle, self.context = ctypes.c_void_p(), ctypes.c_void_p()
         self.captured = False
+        self.allocate = torch.empty(0, dtype=torch.uint8, device=device).new_empty
         count_sms(device)
         driver = _cuda_driver()
         self.index = _gpu_index(device)
@@ -296,6 +300,7 @@ class _KixArguments:
 
     def __init__(self, program: "KixGpuProgram", module: _KixModule) -> None:
         self._driver, self._module = _cuda_driver(), module
+        self.allocate = module.allocate
         self._stream = 0
         self._context = ctypes.c_void_p()
         self._context_pointer = ctypes.byref(self._context)
@@ -433,7 +438,7 @@ class KixGpuProgram(KixProgram):
         arguments = self._idle.pop(device, None) or _KixArguments(self, self.load(device))
         if self.scratch:
             # The allocator reuses it only for later work on the same stream.
-            scratch = torch.empty(self._scratch_bytes, dtype=torch.uint8, device=device)
+            scratch = arguments.allocate(self._scratch_bytes)
             addresses.append(scratch.data_ptr())
         status = arguments.enqueue(addresses)
         self._idle[device] = arguments

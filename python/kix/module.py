@@ -26,6 +26,10 @@ from kix.simulator import SimulatedProgram
 MAX_VARIANTS = 32
 _MAX_SNAPSHOTS = 4
 _SXM_SMS = 132
+_GLOBAL_HOOKS = (
+    nn.modules.module._global_forward_hooks,
+    nn.modules.module._global_forward_pre_hooks,
+)
 
 ScheduleLike = str | os.PathLike[str] | Mapping[str, Any]
 
@@ -165,8 +169,13 @@ class _Variant:
     def __post_init__(self) -> None:
         imported = self.imported
         self.gives_one_tensor = imported.output_spec.is_leaf() and not imported.output_constants
+        self.is_simple = self.gives_one_tensor and not (
+            imported.changed_inputs or self.extras or self.moves_operands
+        )
 
-    def __call__(self, tensors: list[Any]) -> Any:
+    def run(self, tensors: list[Any]) -> Any:
+        if self.is_simple and not torch.is_grad_enabled():
+            return self.program.call([*map(tensors.__getitem__, self.places)], self.device)[0]
         imported = self.imported
         for position in imported.changed_inputs:
             launcher.refuse_overlap(tensors, [position], range(self.input_count))
@@ -175,7 +184,7 @@ class _Variant:
         outputs = (
             self._run_moved(operands)
             if self.moves_operands
-            else self.program(operands, self.device)
+            else self.program.call(operands, self.device)
         )
         for position in reversed(imported.changed_inputs):
             tensors[position].detach().copy_(outputs.pop())
@@ -188,7 +197,7 @@ class _Variant:
 
     def _run_moved(self, operands: list[Tensor]) -> list[Tensor]:
         moved = [operand.to(self.device) for operand in operands]
-        outputs = self.program(moved, self.device)
+        outputs = self.program.call(moved, self.device)
         for index in self.program.updated:
             operands[index].detach().copy_(moved[index])
         return outputs
@@ -369,9 +378,23 @@ class CompiledModule(nn.Module):
         """Compiles for such a call without making it, and gives the PTX, case and schedule."""
         return self._variants.find(args, kwargs)[0].artifact
 
+    def operands(self, *args: Any, **kwargs: Any) -> dict[str, Tensor]:
+        """What such a call would read, by the problem's names."""
+        variant, tensors = self._variants.find(args, kwargs)
+        sources = tensors + variant.extras
+        names = variant.program.operands
+        return {name: sources[place] for name, place in zip(names, variant.places, strict=True)}
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        # Module's own way to forward takes a tenth of a call's time, and matters only for hooks.
+        if self._forward_hooks or self._forward_pre_hooks or any(_GLOBAL_HOOKS):
+            return super().__call__(*args, **kwargs)
+        variant, tensors = self._variants.find(args, kwargs)
+        return variant.run(tensors)
+
     def forward(self, *args: Any, **kwargs: Any) -> Any:
         variant, tensors = self._variants.find(args, kwargs)
-        return variant(tensors)
+        return variant.run(tensors)
 
 
 def compile(

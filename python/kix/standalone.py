@@ -68,5 +68,5 @@ class KixModel(torch.nn.Module):
                     f"{name} must be {wanted} on {device}, "
                     f"not {(tuple(operand.shape), operand.dtype)} on {operand.device}"
                 )
-        outputs = refuse_gradient(compiled.program(operands, device), operands)
+        outputs = refuse_gradient(compiled.program.call(operands, device), operands)
         return outputs[0] if len(outputs) == 1 else tuple(outputs)

@@ -11,7 +11,8 @@ from torch.testing import assert_close
 
 import kix
 from kix.draws import record_constructor
-from kix.importer import ModelFile, import_file
+from kix.importer import ModelFile
+from kix.importer.cli import main as import_command
 from kix.toolchain import ToolError, run_tool
 
 pytestmark = pytest.mark.usefixtures("private_files")
@@ -61,8 +62,8 @@ def seeded(construct, *arguments):
 def test_model_new_repeats_the_originals_draws(gpu):
     Path("model.py").write_text(MODEL)
     file = ModelFile(Path("model.py"))
-    Path("model.mlir").write_text(import_file(file).text)
-    emitted = emit(gpu, "model.mlir", "--format=kernelbench", "--model=model.py")
+    assert import_command(["model.py", "-o", "model.mlir"]) == 0
+    emitted = emit(gpu, "model.mlir", "--format=kernelbench")
 
     original, new = seeded(file.model), seeded(emitted["ModelNew"], *file.init_inputs())
     assert list(new.state_dict()) == list(original.state_dict())
@@ -81,6 +82,16 @@ def test_model_new_repeats_the_originals_draws(gpu):
         run_tool(
             "kix-tune", "emit", "model.mlir", "--format=torch", "--model=model.py", "-omodel.py"
         )
+
+
+@pytest.mark.parametrize(
+    "code", ["print(1)", "torch.ops.aten.from_file.default('cpu')", "t0.__class__", "float('a b')"]
+)
+def test_a_problem_brings_no_code_of_its_own_into_the_file(code):
+    problem = "kix.problem @p version 1 {\n%x = kix.input f32[2] uniform(0, 1)\nkix.output %x\n}\n"
+    Path("p.mlir").write_text(f"{problem}// constructor: {code}\n")
+    with pytest.raises(ToolError, match="p.mlir:5: the note on the constructor uses"):
+        run_tool("kix-tune", "emit", "p.mlir", "--format=torch", "-o", "emitted.py")
 
 
 def test_a_written_problem_gives_its_layers_draws_and_constants(gpu):
@@ -123,6 +134,8 @@ def test_tuning_records_a_winner_that_later_compiles_use():
     module, x = nn.Softmax(dim=1), torch.randn(8, 40)
     tuned = kix.tune(module, x, budget=2, device="sim", store="store")
     assert tuned.tuning["estimated"]
+    comparisons = tuned.tuning["check"]["checks"][0]["result"]["comparisons"]
+    assert "example 1" in [comparison["inputs"] for comparison in comparisons]
     assert_close(tuned(x), module(x))
     winner = kix.compile(module, x, device="sim", schedule=tuned.tuning["schedule"])
     assert tuned.prepare(x).schedule == winner.prepare(x).schedule

@@ -35,7 +35,7 @@ def load(name, change=lambda launch: None):
 def test_gives_what_the_card_gave_at_any_addresses(gpu, name):
     program, first, expected = load(name)
     for operands in (first, load(name)[1]):
-        program(operands, CPU)
+        program.call(operands, CPU)
         for operand, wanted in zip(operands, expected, strict=True):
             assert not wanted or operand.numpy().tobytes() == wanted
 
@@ -43,15 +43,15 @@ def test_gives_what_the_card_gave_at_any_addresses(gpu, name):
 def test_a_tensor_map_is_encoded_only_when_its_tensor_moves(gpu):
     program, operands, _ = load("multicast")
     before = gpu.count("maps")
-    program(operands, CPU)
-    program([operands[0], *(operand.clone() for operand in operands[1:])], CPU)
+    program.call(operands, CPU)
+    program.call([operands[0], *(operand.clone() for operand in operands[1:])], CPU)
     assert gpu.count("maps") == before + 1
 
 
 def test_a_grid_that_cannot_be_resident_is_refused(gpu):
     program, operands, _ = load("grid-flags", lambda launch: launch.update(grid=[9999, 1, 1]))
     with pytest.raises(RuntimeError, match="must all run at once"):
-        program(operands, CPU)
+        program.call(operands, CPU)
 
 
 def test_another_architecture_is_refused_by_name(gpu, monkeypatch):
@@ -66,10 +66,10 @@ def test_dropped_programs_are_unloaded_unless_a_graph_holds_them(gpu):
     before = gpu.count("modules")
     for _ in range(20):
         program, operands, _ = load("multicast")
-        program(operands, CPU)
+        program.call(operands, CPU)
     assert gpu.count("modules") <= before + 1
 
-    gpu.capture(lambda: program(operands, CPU))
+    gpu.capture(lambda: program.call(operands, CPU))
     program = load("multicast")[0]
     program.load(CPU)
     assert gpu.count("modules") == before + 2

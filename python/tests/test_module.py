@@ -98,6 +98,9 @@ def test_sees_changed_and_replaced_parts(gpu):
         change()
         assert not torch.allclose(eager(*inputs), before)
         assert_close(compiled(*inputs), eager(*inputs))
+    compiled.register_forward_hook(lambda module, x, y: 2 * y)
+    with torch.no_grad():
+        assert_close(compiled(*inputs), 2 * eager(*inputs))
 
 
 def test_keeps_the_structure_of_arguments_and_results(gpu):

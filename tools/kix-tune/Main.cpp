@@ -15,6 +15,7 @@ struct Arguments : ProblemArguments {
   std::string format = "table";
   std::optional<Path> schedule;
   std::optional<Path> model;
+  bool shipped = false;
   int candidates = 8;
   records::ExportOptions submission;
 };
@@ -38,7 +39,8 @@ CLI::App *addCommand(CLI::App &app, Arguments &arguments, const char *name, cons
 }
 
 void addProblemOptions(CLI::App *command, Arguments &arguments) {
-  command->add_option("FILE", arguments.words, "A problem")->required();
+  command->add_option("FILE", arguments.words, "A problem's file, or a shipped problem's name")
+      ->required();
   command->add_option("--set", arguments.sets, "Override an axis; repeatable")
       ->type_name("AXIS=VALUE")
       ->allow_extra_args(false);
@@ -54,7 +56,19 @@ void addDeviceOptions(CLI::App *command, Arguments &arguments) {
           [&](const std::string &size) { arguments.devices.maxMemory = parseBytes(size); });
 }
 
+void addCheckOptions(CLI::App *command, Arguments &arguments) {
+  addText(command, "--accept", "RULE", "kernelbench: also be within 1e-4 of eager itself",
+          [&](const std::string &rule) {
+            arguments.tuning.demands.kernelBench = rule == "kernelbench";
+          })
+      ->check(CLI::IsMember({"kix", "kernelbench"}));
+  addText(command, "--example", "DIR", "Also check on these values: NAME.bin for each tensor",
+          [&](const std::string &folder) { arguments.example = folder; });
+}
+
 void addSearchOptions(CLI::App *command, Arguments &arguments) {
+  command->get_option("FILE")->required(false);
+  command->add_flag("--shipped", arguments.shipped, "Add the problems that come with kix");
   TuneOptions &tuning = arguments.tuning;
   addText(command, "--budget", "TIME", "For each problem (default: 60s)",
           [&](const std::string &time) { tuning.budgetSeconds = parseSeconds(time, "--budget"); });
@@ -86,6 +100,7 @@ void addTuningCommands(CLI::App &app, Arguments &arguments, Actions &actions) {
       addCommand(app, arguments, "run", "Tune problems, and check and record the winners");
   addProblemOptions(run, arguments);
   addDeviceOptions(run, arguments);
+  addCheckOptions(run, arguments);
   addSearchOptions(run, arguments);
   actions[run] = [&] { return runCommand(arguments); };
 
@@ -93,6 +108,7 @@ void addTuningCommands(CLI::App &app, Arguments &arguments, Actions &actions) {
   addProblemOptions(check, arguments);
   check->get_option("FILE")->expected(1)->allow_extra_args(false);
   addDeviceOptions(check, arguments);
+  addCheckOptions(check, arguments);
   addText(check, "--schedule", "FILE", "Default: the recorded winner, else the default schedule",
           [&](const std::string &file) { arguments.schedule = file; });
   actions[check] = [&] { return checkCommand(arguments, arguments.schedule); };
@@ -194,6 +210,8 @@ int main(int argc, char **argv) {
       throw InputError(error.what(), "; see kix-tune --help");
     }
     arguments.files.assign(arguments.words.begin(), arguments.words.end());
+    if (arguments.shipped)
+      std::ranges::copy(shippedProblems(), std::back_inserter(arguments.files));
     return actions.at(app.get_subcommands().front())();
   });
 }

@@ -19,6 +19,10 @@ struct PythonModuleOptions {
   std::vector<std::string> provenance;
 };
 
+/// The constructor that kix-import noted in a problem's comments, if it did. Throws an InputError
+/// that starts with `origin` if the notes hold anything but calls that make and fill tensors.
+std::optional<Json> constructorNotedIn(const std::string &problem, const std::string &origin);
+
 /// Throws InputError if the constructor does not make the problem's weights.
 std::string emitPythonModule(const Graph &graph, const Program &program,
                              const PythonModuleOptions &options);

@@ -12,6 +12,7 @@ struct Winner {
   Path file; ///< The schedule's.
   std::string runDigest;
   bool estimated = false;
+  Json check; ///< The report of its check.
 };
 
 /// The best checked schedule recorded for this problem at these axes. A measurement goes before an

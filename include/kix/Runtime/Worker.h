@@ -58,6 +58,11 @@ struct CheckRequest {
   Json options = Json::object();
   /// Check the eager baseline in the program's place.
   bool baseline = false;
+  /// On a GPU, take KernelBench's verdict from the eager baseline and not from the reference. The
+  /// report then has `kernelbench_confirmed`.
+  bool againstEager = false;
+  /// The user's own bytes for some ports, checked after the drawn values.
+  std::map<std::string, std::string> example;
 };
 
 struct TimeRequest {

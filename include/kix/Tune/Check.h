@@ -7,6 +7,16 @@
 
 namespace kix::tune {
 
+inline constexpr double kCheckSeconds = 1800;
+
+/// What a schedule must meet beyond the usual rule.
+struct Demands {
+  /// KernelBench's rule too: within 1e-4 of eager itself.
+  bool kernelBench = false;
+  /// The user's own bytes for some ports. Only a check at full size can use them.
+  std::map<std::string, std::string> example;
+};
+
 struct PlannedCheck {
   /// "full size", "structure", "arithmetic", "coverage" or "short sequence".
   std::string purpose;
@@ -18,7 +28,10 @@ struct PlannedCheck {
 /// The checks that stand in for a run at full size, or go with one. Throws as Compiler::compile.
 class CheckPlanner {
 public:
-  CheckPlanner(Compiler &compiler, CompileOptions options, const Compiled &full);
+  CheckPlanner(Compiler &compiler, CompileOptions options, const Compiled &full,
+               double seconds = kCheckSeconds);
+
+  double secondsLeft() const;
 
   /// The simulator takes it as it is.
   bool isSmall() const;
@@ -52,14 +65,16 @@ private:
   Compiler &compiler;
   CompileOptions options;
   const Compiled &full;
+  std::chrono::duration<double> end;
   Graph graph;
   std::vector<Axis> axes;
 };
 
 /// Runs every check that the runner's device needs. The trial's details are the report: `checks`
-/// (each with `purpose`, `axes`, `sms`, `status` and `result`), `caveats` and `unexecuted_forms`.
+/// (each with `purpose`, `axes`, `sms`, `status` and `result`), `caveats`, `unexecuted_forms` and,
+/// if its rule was demanded and met, `kernelbench`: "confirmed" or "unconfirmed".
 Trial checkSchedule(Compiler &compiler, const CompileOptions &options, const Compiled &full,
-                    Runner &runner);
+                    Runner &runner, const Demands &demands = {}, double seconds = kCheckSeconds);
 
 /// Adds one check's outcome to such a report.
 void addToReport(Json &report, const Json &description, const TrialResult &result);

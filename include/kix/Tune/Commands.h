@@ -16,10 +16,15 @@ struct ProblemArguments : StoreArguments {
   /// AXIS=VALUE. With several files, each applies to those that have the axis.
   std::vector<std::string> sets;
   std::string precision = "eager";
+  /// A folder with NAME.bin for some of the problem's inputs, parameters and states.
+  std::optional<Path> example;
   DeviceChoice devices;
   /// Its `compile`, `hint`, `stop` and `onProgress` are filled in for each problem.
   TuneOptions tuning;
 };
+
+/// The files of the problems that come with kix.
+std::vector<Path> shippedProblems();
 
 /// "90", "90s", "1.5m", "2h" or "500ms". Throws an InputError that starts with `flag`.
 double parseSeconds(const std::string &text, const std::string &flag);

@@ -18,6 +18,7 @@ struct Trial {
   /// The seconds that it was given.
   double timeLimit = 0;
   bool resumed = false; ///< It came from the journal.
+  double secondsTaken = 0;
 
   bool passed() const { return status == "passed"; }
   bool decided() const { return status != kUndecided; }

@@ -1,8 +1,7 @@
 // Finds a problem's fastest schedule, and checks it.
 #pragma once
 
-#include "kix/Tune/Backend.h"
-#include "kix/Tune/Journal.h"
+#include "kix/Tune/Check.h"
 
 #include <atomic>
 
@@ -17,7 +16,9 @@ struct Progress {
 
 struct TuneOptions {
   CompileOptions compile;
-  /// The search ends after half of it; the rest is for confirming and checking the winner.
+  Demands demands;
+  /// Only what a first result needs runs past it: the trials of the default and the hint, and one
+  /// winner's check and timing.
   double budgetSeconds = 60;
   int trialsPerKernel = 30;
   /// For one compile, estimate or measurement.
@@ -26,6 +27,8 @@ struct TuneOptions {
   std::optional<Schedule> hint;
   /// Once set, the search ends as if its time had run out.
   const std::atomic<bool> *stop = nullptr;
+  /// Seconds since the tuner began. By default, the wall clock's.
+  std::function<double()> clock;
   /// Called from any thread, one call at a time.
   std::function<void(const Progress &)> onProgress;
 };
@@ -45,6 +48,8 @@ struct TuneResult {
   std::vector<Contender> failures;
   /// On a GPU, timed in turns with the finalists.
   std::map<std::string, TrialResult> baselines;
+  /// The time of a schedule that beat the winner, if it could not be checked and timed, and why.
+  std::optional<Trial> unchecked;
   Schedule defaults;
   Trial defaultTrial;
   int trials = 0;

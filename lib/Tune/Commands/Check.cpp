@@ -7,6 +7,7 @@ namespace kix::tune {
 
 int checkCommand(const ProblemArguments &arguments, const std::optional<Path> &scheduleFile) {
   OpenProblem problem = std::move(openProblems(arguments).front());
+  Demands demands = demandsOf(arguments, problem.graph);
   std::optional<Schedule> schedule;
   if (scheduleFile)
     schedule = readSchedule(*scheduleFile);
@@ -31,7 +32,7 @@ int checkCommand(const ProblemArguments &arguments, const std::optional<Path> &s
   Trial verdict;
   try {
     Compiled compiled = problem.compiler->compile(problem.options, complete, std::nullopt, 3600);
-    verdict = checkSchedule(*problem.compiler, problem.options, compiled, devices.first());
+    verdict = checkSchedule(*problem.compiler, problem.options, compiled, devices.first(), demands);
   } catch (const AssemblyError &error) {
     verdict = {"compile_error", error.what()};
   }

@@ -1,6 +1,7 @@
 #include "Common.h"
 
 #include "kix/Records/Winner.h"
+#include "kix/Ref/HostTensor.h"
 
 #include <charconv>
 #include <csignal>
@@ -28,7 +29,30 @@ Axes parseSets(const std::vector<std::string> &sets) {
   return axes;
 }
 
+Path shippedProblemsFolder() {
+  return executableFolder().parent_path() / "share" / "kix" / "problems";
+}
+
+/// A bare name that is no file may be a shipped problem's.
+Path locate(const Path &file) {
+  std::error_code unknown;
+  Path shipped = shippedProblemsFolder() / (file.string() + ".mlir");
+  bool isName = !file.has_parent_path() && !std::filesystem::exists(file, unknown);
+  return isName && std::filesystem::exists(shipped, unknown) ? shipped : file;
+}
+
 } // namespace
+
+std::vector<Path> shippedProblems() {
+  std::set<Path> files;
+  std::error_code absent;
+  for (const auto &entry : std::filesystem::directory_iterator(shippedProblemsFolder(), absent))
+    if (entry.path().extension() == ".mlir")
+      files.insert(entry.path());
+  if (files.empty())
+    throw InputError("there are no problems in ", shippedProblemsFolder().string());
+  return {files.begin(), files.end()};
+}
 
 double parseSeconds(const std::string &text, const std::string &flag) {
   static const std::map<std::string, double> units{{"", 1},   {"s", 1},    {"ms", 1e-3},
@@ -42,12 +66,14 @@ double parseSeconds(const std::string &text, const std::string &flag) {
 }
 
 std::vector<OpenProblem> openProblems(const ProblemArguments &arguments) {
+  if (arguments.files.empty())
+    throw InputError("name a problem's FILE, or give --shipped; see kix-tune --help");
   Axes sets = parseSets(arguments.sets);
   Precision precision = parsePrecision(arguments.precision);
   std::vector<OpenProblem> problems;
   Axes unused = sets;
   for (const Path &file : arguments.files) {
-    OpenProblem problem{openCompiler(file), {sets, precision}};
+    OpenProblem problem{openCompiler(locate(file)), locate(file), {sets, precision}};
     if (arguments.files.size() > 1) {
       Axes own = problem.compiler->axes();
       std::erase_if(problem.options.axes,
@@ -63,6 +89,33 @@ std::vector<OpenProblem> openProblems(const ProblemArguments &arguments) {
     throw InputError("--set: unknown axis '", unused.begin()->first, "'; none of the ",
                      problems.size(), " problems has it");
   return problems;
+}
+
+Demands demandsOf(const ProblemArguments &arguments, const Graph &graph) {
+  Demands demands = arguments.tuning.demands;
+  if (!arguments.example)
+    return demands;
+  if (arguments.files.size() > 1)
+    throw InputError("--example goes with one problem, not ", arguments.files.size());
+  std::error_code failure;
+  for (const auto &entry : std::filesystem::directory_iterator(*arguments.example, failure)) {
+    const Path &file = entry.path();
+    if (file.extension() != ".bin")
+      continue;
+    auto port = std::ranges::find(graph.ports, file.stem().string(), &Port::name);
+    if (port == graph.ports.end() || port->role == Role::Output)
+      throw InputError(file.string(), ": ", graph.name, " reads no ", file.stem().string());
+    const GraphTensor &type = graph.tensors[port->tensor];
+    const std::string &bytes = demands.example[port->name] = readFile(file);
+    if (int64_t size = ref::elementsOf(type.shape) * byteSize(type.dtype);
+        std::ssize(bytes) != size)
+      throw InputError(file.string(), ": has ", bytes.size(), " bytes, but ", describe(type),
+                       " takes ", size);
+  }
+  if (demands.example.empty())
+    throw InputError("--example: ", arguments.example->string(), ": ",
+                     failure ? failure.message() : "it holds no NAME.bin");
+  return demands;
 }
 
 std::optional<Schedule> recordedWinner(const records::Store &store, const OpenProblem &problem) {

@@ -9,12 +9,16 @@ constexpr int kInterrupted = 130;
 
 struct OpenProblem {
   std::unique_ptr<Compiler> compiler;
+  Path file;
   CompileOptions options;
   Graph graph;
 };
 
 /// Reads every file and finds ptxas before any work starts. The target is left at its default.
 std::vector<OpenProblem> openProblems(const ProblemArguments &arguments);
+
+/// What the arguments ask of a check of this problem. Throws InputError.
+Demands demandsOf(const ProblemArguments &arguments, const Graph &graph);
 
 /// The recorded winner, unless the compiler no longer takes it.
 std::optional<Schedule> recordedWinner(const records::Store &store, const OpenProblem &problem);

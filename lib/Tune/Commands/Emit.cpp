@@ -1,6 +1,7 @@
 #include "Common.h"
 #include "kix/Emit/PythonModule.h"
 #include "kix/Records/Table.h"
+#include "kix/Records/Winner.h"
 #include "kix/Support/Process.h"
 
 namespace kix::tune {
@@ -29,6 +30,12 @@ void refuseToOverwrite(const Path &file, const std::optional<Path> &source) {
     throw InputError("-o names ", source->string(), ", which is an input");
 }
 
+bool failsKernelBench(const Json &report) {
+  return std::ranges::any_of(report.value("checks", Json::array()), [](const Json &check) {
+    return check.value(Json::json_pointer("/result/kernelbench"), "") == "failed";
+  });
+}
+
 } // namespace
 
 int emitCommand(const ProblemArguments &arguments, const std::optional<Path> &scheduleFile,
@@ -43,6 +50,11 @@ int emitCommand(const ProblemArguments &arguments, const std::optional<Path> &sc
   std::string source = scheduleFile ? scheduleFile->string()
                        : schedule   ? "the recorded winner"
                                     : "the default schedule";
+  try {
+    problem.compiler->complete(problem.options, schedule.value_or(Schedule{}));
+  } catch (const IllegalSchedule &error) {
+    throw InputError(source, ": ", error.what());
+  }
   Compiled compiled = problem.compiler->compile(problem.options, schedule.value_or(Schedule{}),
                                                 std::nullopt, kCompileSeconds);
 
@@ -52,8 +64,8 @@ int emitCommand(const ProblemArguments &arguments, const std::optional<Path> &sc
                      concat("kix ", kixVersion(), " for ", problem.options.gpu.name,
                             ", with --precision ", arguments.precision),
                      concat(source, ": ", toJson(compiled.schedule))}};
-  if (model)
-    options.constructor = recordConstructor(*model, problem.graph.axes);
+  options.constructor = model ? recordConstructor(*model, problem.graph.axes)
+                              : constructorNotedIn(readText(problem.file), problem.file.string());
   writeFile(file, emitPythonModule(problem.graph, compiled.program, options));
 
   if (arguments.json)
@@ -63,7 +75,15 @@ int emitCommand(const ProblemArguments &arguments, const std::optional<Path> &sc
     std::cout << records::printable(concat("Wrote ", file.string(), " with ", source, ".")) << "\n";
   if (scheduleFile || !schedule)
     std::cerr << "note: emitting checks nothing; `kix-tune check` does\n";
-  if (!model && options.format == PythonFormat::KernelBench)
+  if (options.format != PythonFormat::KernelBench)
+    return kSuccess;
+  std::optional<records::Winner> winner =
+      records::findWinner(records::Store(arguments.store), problem.graph, problem.options.precision,
+                          problem.options.gpu.name);
+  if (winner && winner->schedule == compiled.schedule && failsKernelBench(winner->check))
+    std::cerr << "warning: this schedule is as accurate as eager, but its check says that "
+                 "KernelBench's own rule fails; tune with --accept kernelbench\n";
+  if (!options.constructor)
     std::cerr << "note: the weights are drawn once each, in the problem's order; if the original's "
                  "constructor does more, name its file with --model\n";
   return kSuccess;

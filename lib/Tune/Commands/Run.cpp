@@ -25,21 +25,34 @@ struct Outcome {
   }
 };
 
-/// An estimate repeats exactly, so a second record of it would say nothing new.
+/// An estimate repeats exactly, so a second record of it would say nothing new, unless a run of
+/// another group has since taken its place as the winner.
 records::Run addOnce(const records::Store &store, const records::Run &run) {
+  std::vector<records::Run> known;
   if (run.estimated())
-    for (records::Run &known : records::Store(store.folder()).runsOf(run.workloadDigest()))
-      if (known.comparisonKey() == run.comparisonKey() && known.status() == run.status() &&
-          known.latencyNs() == run.latencyNs() &&
-          known.run.spec()["implementationDigest"] == run.run.spec()["implementationDigest"])
-        return std::move(known);
+    known = records::Store(store.folder()).runsOf(run.workloadDigest());
+  std::ranges::sort(known, std::greater<>(), &records::Run::observedAt);
+  for (records::Run &other : known) {
+    auto same = [&](const char *field) {
+      return other.details.value(field, Json()) == run.details.value(field, Json());
+    };
+    if (!other.estimated() || !same("precision") || !same("target"))
+      continue;
+    if (other.comparisonKey() != run.comparisonKey() || !same("compiler"))
+      break;
+    if (other.status() == run.status() && other.latencyNs() == run.latencyNs() &&
+        same("schedule") && same("check"))
+      return std::move(other);
+  }
   store.add(run);
   return run;
 }
 
-Outcome record(TuneResult result, const OpenProblem &problem, const Devices &devices,
-               const records::Store &store) {
+Outcome record(TuneResult result, const OpenProblem &problem, const Demands &demands,
+               const Devices &devices, const records::Store &store) {
   Json subject = subjectOf(*problem.compiler, problem.options);
+  if (demands.kernelBench)
+    subject["accept"] = "kernelbench";
   Recorder recorder(store, subject, devices.first().facts(), {}, records::timestampNow());
   Outcome outcome;
   outcome.context = records::contextTimes(subject["signature"], problem.options.gpu.name);
@@ -94,6 +107,8 @@ Json toJson(const Outcome &outcome, const OpenProblem &problem, bool estimated) 
   } else {
     entry["reason"] = outcome.verdict().reason;
   }
+  if (result.unchecked)
+    entry["unchecked_latency_ns"] = std::llround(result.unchecked->microseconds * 1000);
   if (result.defaultTrial.passed())
     entry["default_latency_ns"] = std::llround(result.defaultTrial.microseconds * 1000);
   for (const auto &[name, baseline] : result.baselines)
@@ -180,6 +195,10 @@ void print(const Outcome &outcome, const OpenProblem &problem) {
   line("check", "passed");
   for (const std::string &summary : summarize(outcome.verdict().details))
     line("", summary);
+  if (result.unchecked)
+    line("note", concat("a schedule of ", formatDuration(result.unchecked->microseconds * 1000),
+                        " could not be checked (", result.unchecked->reason,
+                        "); the same command goes on from there"));
   std::set<std::string> warnings(result.finalists.front().timing->warnings.begin(),
                                  result.finalists.front().timing->warnings.end());
   for (const records::Run &rival : outcome.rivals)
@@ -194,13 +213,14 @@ void print(const Outcome &outcome, const OpenProblem &problem) {
 
 int runCommand(const ProblemArguments &arguments) {
   std::vector<OpenProblem> problems = openProblems(arguments);
+  TuneOptions options = arguments.tuning;
+  options.demands = demandsOf(arguments, problems.front().graph);
   records::Store store(arguments.store);
   Devices devices = openDevices(arguments.devices);
   store.create();
   Journal journal(store.folder() / "journal");
   std::cerr << "Tuning on " << devices.description << ".\n";
 
-  TuneOptions options = arguments.tuning;
   options.stop = &catchInterrupts();
   Json results = Json::array();
   int status = kSuccess;
@@ -222,7 +242,7 @@ int runCommand(const ProblemArguments &arguments) {
       break;
     }
 
-    Outcome outcome = record(std::move(result), problem, devices, store);
+    Outcome outcome = record(std::move(result), problem, options.demands, devices, store);
     if (!outcome.winner)
       status = kCheckFailed;
     if (arguments.json)

@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from kix.draws import record_constructor
+from kix.draws import constructor_notes, record_constructor
 from kix.importer import ModelFile, ModelFileError, UnsupportedError, import_file
 
 BAD_INPUT = 2
@@ -83,7 +83,7 @@ def main(argv: Sequence[str] | None = None) -> int:
                 imported = import_file(
                     file, with_axes=not options.no_axes, training=not options.eval
                 )
-                text = imported.text
+                text = imported.text + constructor_notes(file.model)
         if options.output:
             _write(options.output, text)
         else:

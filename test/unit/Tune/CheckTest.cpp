@@ -19,7 +19,7 @@ protected:
   /// The purpose of each check.
   std::vector<std::string> run(int gpus = 0) {
     Compiled full = compiler.compile({}, pinned, std::nullopt, 1);
-    verdict = checkSchedule(compiler, {}, full, world.devices(1, gpus).first());
+    verdict = checkSchedule(compiler, {}, full, world.devices(1, gpus).first(), demands);
     std::vector<std::string> purposes;
     for (const Json &check : verdict.details["checks"])
       purposes.push_back(check["purpose"]);
@@ -31,6 +31,7 @@ protected:
   FakeCompiler compiler;
   FakeWorld world;
   Schedule pinned{{}, {{"a", {{"tile", 256}}}}};
+  Demands demands;
   Trial verdict;
 };
 
@@ -103,6 +104,15 @@ TEST_F(ScheduleCheck, ARecurrenceIsAlsoCheckedOnAShortSequence) {
   EXPECT_EQ(axesOf(2).at("rows"), 3);
   EXPECT_EQ(axesOf(2).at("depth"), 1024);
   EXPECT_THAT(run(1), ElementsAre("full size", "short sequence"));
+}
+
+TEST_F(ScheduleCheck, AnExampleNeedsTheFullSize) {
+  demands.example["w"] = "bytes";
+  run();
+  EXPECT_THAT(summarize(verdict.details).back(), HasSubstr("the example was not used"));
+  run(1);
+  EXPECT_EQ(world.checks.back().example, demands.example);
+  EXPECT_FALSE(verdict.details.contains("caveats"));
 }
 
 TEST_F(ScheduleCheck, ACardThatIsMostlyFullChecksASmallerSize) {

@@ -21,11 +21,14 @@ public:
 
   const DeviceFacts &facts() const override { return own; }
 
-  TrialResult check(const CheckRequest &request, double) override {
+  TrialResult check(const CheckRequest &request, double seconds) override {
     std::lock_guard lock(world.mutex);
+    world.now += std::min(seconds, world.checkSeconds);
+    if (seconds < world.checkSeconds)
+      return {TrialStatus::Timeout, "it was still running"};
     world.checks.push_back(request);
     TrialResult result = outcome(request.program, world.onCheck);
-    result.check = {{"summary", "as dictated"}, {"share_of_limit", 0.1}};
+    result.check = {{"summary", "as dictated"}, {"share_of_limit", 0.1}, {"kernelbench", "passed"}};
     result.executedForms = {"add.f32", "ret"};
     if (world.editCheck)
       world.editCheck(request, result);
@@ -133,7 +136,8 @@ Compiled FakeCompiler::compile(const CompileOptions &options, const Schedule &pa
     onCompile(part, seconds);
   result.program.notes = toJson(part);
   for (const auto &[key, knobs] : part.regions) {
-    result.program.launches.push_back({"k"});
+    result.program.launches.push_back(
+        {.kernel = "k", .localBytes = knobs.at("tile") > largestTile ? 8 : 0});
     result.launchRegions.push_back(key);
   }
   return result;

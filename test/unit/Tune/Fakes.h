@@ -27,6 +27,8 @@ public:
   DType dtype = DType::F32;
   bool recurrent = false;
   bool twinRegions = false;
+  /// Regions with a larger tile spill.
+  int largestTile = 1024;
   /// Each may throw.
   std::function<void(const CompileOptions &)> onComplete;
   std::function<void(const Schedule &, double seconds)> onCompile;
@@ -44,6 +46,9 @@ struct FakeWorld {
   /// What becomes of a program with this region when it is checked, and when a GPU times it.
   std::function<TrialStatus(const std::string &, const Knobs &)> onCheck, onMeasure;
   std::function<void(const CheckRequest &, TrialResult &)> editCheck;
+  /// The made-up time, which each check moves on until its limit.
+  std::atomic<double> now = 0;
+  double checkSeconds = 0;
   std::string gpuName = "Fake H100";
 
   std::mutex mutex;

@@ -40,6 +40,19 @@ protected:
         result.history, [&](const Json &trial) { return trial["status"] == status; }));
   }
 
+  /// Each compile takes a second of made-up time.
+  void useMadeUpTime(double budget, double checkSeconds) {
+    world.now = 0;
+    world.checkSeconds = checkSeconds;
+    options.budgetSeconds = budget;
+    options.clock = [this] { return world.now.load(); };
+    compiler.onCompile = [this](const Schedule &, double seconds) {
+      world.now += std::min(seconds, 1.0);
+      if (seconds < 1)
+        throw CompileTimeout("slow");
+    };
+  }
+
   TemporaryFolder folder;
   Journal journal{folder / "journal"};
   FakeCompiler compiler;
@@ -74,7 +87,7 @@ TEST_F(Tuner, ATrialThatTheBudgetCutsShortIsNotHeldAgainstIt) {
   options.budgetSeconds = 30;
   compiler.onCompile = [&](const Schedule &part, double seconds) {
     if (part.regions.size() == 1) {
-      EXPECT_LE(seconds, 15);
+      EXPECT_LE(seconds, 10);
       throw CompileTimeout("slow");
     }
   };
@@ -83,9 +96,37 @@ TEST_F(Tuner, ATrialThatTheBudgetCutsShortIsNotHeldAgainstIt) {
   EXPECT_EQ(run().finalists.at(0).schedule, kBest);
 }
 
-TEST_F(Tuner, TheHintIsTheSecondTrial) {
+TEST_F(Tuner, TheSearchGoesOnAfterTheFirstWinnerAndEndsWithinTheBudget) {
+  useMadeUpTime(40, 5);
+  TuneResult result = run(1);
+  EXPECT_GT(result.trials, 20);
+  EXPECT_LE(world.now, 40);
+  EXPECT_EQ(result.resumed, 0);
+  EXPECT_EQ(world.checks.back().program.notes, toJson(result.finalists.at(0).schedule));
+  EXPECT_FALSE(result.unchecked);
+}
+
+TEST_F(Tuner, ACheckThatTheBudgetCutsShortLeavesTheFirstWinner) {
+  useMadeUpTime(15, 1);
+  world.editCheck = [&](const CheckRequest &, TrialResult &) { world.checkSeconds = 100; };
+  TuneResult result = run(1);
+  EXPECT_LE(world.now, 15);
+  ASSERT_EQ(world.checks.size(), 1U);
+  EXPECT_EQ(world.checks[0].program.notes, toJson(result.finalists.at(0).schedule));
+  EXPECT_LT(result.unchecked.value().microseconds, result.finalists[0].timing->mean());
+  EXPECT_TRUE(result.failures.empty());
+}
+
+TEST_F(Tuner, OnlyTheFirstCheckMayPassTheBudget) {
+  useMadeUpTime(12, 100);
+  EXPECT_EQ(run(1).finalists.size(), 1U);
+  EXPECT_EQ(world.checks.size(), 1U);
+  EXPECT_LE(world.now, 4 + 1 + 100);
+}
+
+TEST_F(Tuner, TheHintIsTheSecondTrialWhateverTheBudget) {
   options.hint = kBest;
-  options.trialsPerKernel = 1;
+  options.budgetSeconds = 0;
   TuneResult result = run();
   EXPECT_EQ(compiler.compiled.at(1), kBest);
   EXPECT_EQ(result.finalists.at(0).schedule, kBest);
@@ -209,14 +250,25 @@ TEST_F(Tuner, TwoTunersShareAJournal) {
   EXPECT_EQ(result.resumed, result.trials);
 }
 
-TEST_F(Tuner, ASpillCostsOnlyItsCandidate) {
+TEST_F(Tuner, NoWinnerSpillsMoreThanTheDefault) {
+  compiler.largestTile = 64;
+  TuneResult result = run();
+  EXPECT_THAT(result.history.dump(), HasSubstr("it spills 8 bytes"));
+  EXPECT_EQ(result.finalists.at(0).schedule.regions.at("a").at("tile"), 64);
+
+  compiler.buildName.back() = '2';
+  compiler.largestTile = 32;
+  EXPECT_EQ(run().finalists.at(0).schedule, kBest);
+}
+
+TEST_F(Tuner, ACompileErrorCostsOnlyItsCandidate) {
   compiler.onCompile = [](const Schedule &part, double) {
     if (part.regions.contains("a") && part.regions.at("a") == kBestA)
-      throw AssemblyError("spills 8 bytes");
+      throw AssemblyError("wgmma is serialised");
   };
   TuneResult result = run();
   EXPECT_EQ(count(result, "compile_error"), 1);
-  EXPECT_THAT(result.history.dump(), HasSubstr("spills 8 bytes"));
+  EXPECT_THAT(result.history.dump(), HasSubstr("wgmma is serialised"));
   EXPECT_DOUBLE_EQ(result.finalists.at(0).timing->mean(), 415);
 }
 
@@ -227,6 +279,41 @@ TEST_F(Tuner, AWrongWinnerGivesWayAndTheOtherKernelKeepsItsGain) {
   EXPECT_EQ(result.failures.at(0).verdict.status, "incorrect_numerical");
   EXPECT_EQ(result.finalists.at(0).schedule.regions.at("a").at("stages"), 3);
   EXPECT_EQ(result.finalists.at(0).schedule.regions.at("b"), kBestB);
+}
+
+TEST_F(Tuner, WhatTwoWrongWinnersShareIsNotTriedAThirdTime) {
+  world.onCheck = [](const std::string &region, const Knobs &knobs) {
+    return region == "a" && knobs.at("tile") == 128 ? TrialStatus::Incorrect : TrialStatus::Passed;
+  };
+  TuneResult result = run();
+  std::set<Knobs> wrong;
+  for (const Contender &failure : result.failures)
+    wrong.insert(failure.schedule.regions.at("a"));
+  EXPECT_EQ(wrong.size(), 2U);
+  EXPECT_EQ(result.finalists.at(0).schedule.regions.at("a"), (Knobs{{"tile", 64}, {"stages", 4}}));
+}
+
+TEST_F(Tuner, KernelBenchsRuleKeepsOutARewriteThatKixAccepts) {
+  world.editCheck = [](const CheckRequest &request, TrialResult &result) {
+    if (request.program.notes["graph"]["fuse"] == true)
+      result.check["kernelbench"] = "failed";
+  };
+  EXPECT_EQ(run().finalists.at(0).schedule, kBest);
+  options.demands.kernelBench = true;
+  TuneResult result = run();
+  EXPECT_EQ(result.finalists.at(0).schedule, (Schedule{{{"fuse", false}}, kBest.regions}));
+  EXPECT_EQ(result.finalists.at(0).verdict.details["kernelbench"], "unconfirmed");
+  EXPECT_THAT(result.failures.at(0).verdict.reason, HasSubstr("KernelBench's 1e-4"));
+}
+
+TEST_F(Tuner, AWrongDefaultGivesWayToAnotherKindOfSchedule) {
+  // The search ends after the default, and the budget does not.
+  useMadeUpTime(2.5, 0);
+  world.editCheck = [](const CheckRequest &request, TrialResult &result) {
+    if (request.program.notes["graph"]["fuse"] == false)
+      result.status = TrialStatus::Incorrect;
+  };
+  EXPECT_EQ(run(1).finalists.at(0).schedule.graph.at("fuse"), true);
 }
 
 TEST_F(Tuner, WhenEveryScheduleIsWrongNoneWins) {
