@@ -3,6 +3,7 @@
 import os
 import shutil
 import subprocess
+import sysconfig
 from pathlib import Path
 
 
@@ -11,10 +12,12 @@ class ToolError(RuntimeError):
 
 
 def find_tool(name: str) -> Path:
-    """Looks in $KIX_BIN if it is set; else in this checkout's build, then in PATH."""
+    """Looks in $KIX_BIN if it is set; else beside this package, then in PATH."""
     folder = os.environ.get("KIX_BIN")
-    built = Path(__file__).resolve().parents[2] / "build" / "bin"
-    search = folder or os.pathsep.join([str(built), os.environ.get("PATH", "")])
+    root = Path(__file__).resolve().parents[2]
+    # In a checkout, after `cmake --install`, and after `pip install`.
+    beside = [root / "build" / "bin", root.parent.parent / "bin", sysconfig.get_path("scripts")]
+    search = folder or os.pathsep.join([*map(str, beside), os.environ.get("PATH", "")])
     found = shutil.which(name, path=search)
     if found is None:
         raise ToolError(f"cannot find {name}; run `make build`, or set KIX_BIN to its folder")

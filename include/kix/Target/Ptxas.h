@@ -4,9 +4,13 @@
 
 namespace kix {
 
-/// $KIX_PTXAS if set; else ptxas in $CUDA_HOME/bin, in PATH, or where the build found it. Throws
-/// InputError.
+/// $KIX_PTXAS if set; else ptxas in $CUDA_HOME/bin, in PATH, with the installed kix, or where the
+/// build found it. Throws InputError.
 Path findPtxas();
+
+/// $KIX_LIBDEVICE if set; else where the build found it, or in one of ptxas's places. It may be
+/// absent.
+Path findLibdevice();
 
 /// Fills in the cubin, and each launch's registers and local bytes. Throws AssemblyError if ptxas
 /// fails or prints a C75 warning, which means that it serialised wgmma or ignored setmaxnreg.

@@ -1,5 +1,7 @@
 #include "Nvptx.h"
 
+#include "kix/Target/Ptxas.h"
+
 #include "mlir/Conversion/ArithToLLVM/ArithToLLVM.h"
 #include "mlir/Conversion/ControlFlowToLLVM/ControlFlowToLLVM.h"
 #include "mlir/Conversion/LLVMCommon/ConversionTarget.h"
@@ -68,8 +70,7 @@ LogicalResult linkLibdevice(llvm::Module &module, Location location) {
   };
   if (llvm::none_of(module, isLibdevice))
     return success();
-  const char *chosen = std::getenv("KIX_LIBDEVICE");
-  StringRef path = chosen ? chosen : KIX_BUILD_LIBDEVICE;
+  std::string path = findLibdevice();
   llvm::SMDiagnostic failure;
   std::unique_ptr<llvm::Module> library =
       llvm::getLazyIRFileModule(path, failure, module.getContext());

@@ -14,6 +14,17 @@ bool isExecutable(const Path &path) {
   return access(path.c_str(), X_OK) == 0 && !std::filesystem::is_directory(path);
 }
 
+/// Where an installed kix may have CUDA's tools: its own copy, or NVIDIA's wheels beside it.
+std::vector<Path> installedToolkits() {
+  std::error_code absent;
+  Path prefix = std::filesystem::read_symlink("/proc/self/exe", absent).parent_path().parent_path();
+  std::vector<Path> roots{prefix / "libexec/kix/cuda"};
+  for (const auto &entry : std::filesystem::directory_iterator(prefix / "lib", absent))
+    if (entry.path().filename().string().starts_with("python3"))
+      roots.push_back(entry.path() / "site-packages/nvidia/cu13");
+  return roots;
+}
+
 struct Allotment {
   int registers = 0;
   int localBytes = 0;
@@ -58,10 +69,30 @@ Path findPtxas() {
     return Path(home) / "bin/ptxas";
   if (std::optional<Path> found = findProgram("ptxas"))
     return *found;
+  for (const Path &root : installedToolkits())
+    if (isExecutable(root / "bin/ptxas"))
+      return root / "bin/ptxas";
   if (isExecutable(KIX_BUILD_PTXAS))
     return KIX_BUILD_PTXAS;
   throw InputError("no ptxas in $CUDA_HOME/bin, in PATH or at " KIX_BUILD_PTXAS
                    ": install the CUDA toolkit, or set KIX_PTXAS");
+}
+
+Path findLibdevice() {
+  if (const char *chosen = std::getenv("KIX_LIBDEVICE"))
+    return chosen;
+  std::error_code absent;
+  if (std::filesystem::exists(KIX_BUILD_LIBDEVICE, absent))
+    return KIX_BUILD_LIBDEVICE;
+  std::vector<Path> roots = installedToolkits();
+  if (const char *home = std::getenv("CUDA_HOME"))
+    roots.insert(roots.begin(), home);
+  if (std::optional<Path> ptxas = findProgram("ptxas"))
+    roots.push_back(std::filesystem::weakly_canonical(*ptxas, absent).parent_path().parent_path());
+  for (const Path &root : roots)
+    if (Path file = root / "nvvm/libdevice/libdevice.10.bc"; std::filesystem::exists(file, absent))
+      return file;
+  return KIX_BUILD_LIBDEVICE;
 }
 
 void assemble(Program &program) {
