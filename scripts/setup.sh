@@ -2,6 +2,7 @@
 # Installs what kix needs and this machine lacks, and says what it does.
 #   setup.sh          Debian packages, and CUDA's tools and headers where there is no toolkit
 #   setup.sh python   also the linters, and a virtual environment with PyTorch
+#   setup.sh ci       also Chromium, Slurm and a schema validator, without which some tests are skipped
 set -euo pipefail
 cd "$(dirname "$0")/.."
 
@@ -13,6 +14,9 @@ debian_packages=(
 )
 if [[ ${1:-} == python ]]; then
   debian_packages+=(clang-format-22 clang-tidy-22 libclang-22-dev)
+fi
+if [[ ${1:-} == ci ]]; then
+  debian_packages+=(chromium munge slurm-client slurmctld slurmd python3-jsonschema python3-yaml)
 fi
 cuda_prefix=$PWD/.toolchain/cuda
 

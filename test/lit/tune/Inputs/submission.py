@@ -16,7 +16,9 @@ manifests = submission["projects"] + submission["operations"] + submission["work
 manifests += implementations + [part for run in submission["runs"] for part in run.values()]
 for manifest in manifests:
     name = re.sub("(?<=.)([A-Z])", r"-\1", manifest["kind"]).lower()
-    jsonschema.validate(manifest, json.loads((schemas / f"{name}.v1alpha1.schema.json").read_text()))
+    jsonschema.validate(
+        manifest, json.loads((schemas / f"{name}.v1alpha1.schema.json").read_text())
+    )
 
 slugs = [manifest["metadata"]["name"] for manifest in submission["operations"] + implementations]
 assert len(set(slugs)) == len(slugs), slugs
