@@ -104,6 +104,31 @@ tile::BufferOp TileProgram::addBuffer(tile::BufferRole role, StringRef name, Typ
 
 tile::BufferOp TileProgram::bufferOf(Value tensor) { return homes.at(tensor); }
 
+std::optional<SplitFormat> SplitFormat::of(Value tensor) {
+  auto fields =
+      dyn_cast_or_null<DenseI64ArrayAttr>(cast<RankedTensorType>(tensor.getType()).getEncoding());
+  if (!fields)
+    return std::nullopt;
+  return SplitFormat{static_cast<tile::Arithmetic>(fields[0]), fields[1], fields[2], fields[3]};
+}
+
+Attribute SplitFormat::encoding(MLIRContext *context) const {
+  return DenseI64ArrayAttr::get(context,
+                                {static_cast<int64_t>(arithmetic), width, group, rowLength});
+}
+
+void TileProgram::setFormat(Value tensor, const SplitFormat &format) {
+  MLIRContext *context = tensor.getContext();
+  auto type = cast<RankedTensorType>(tensor.getType());
+  tensor.setType(type.cloneWithEncoding(format.encoding(context)));
+  tile::BufferOp terms = bufferOf(tensor);
+  terms.setType(RankedTensorType::get(type.getNumElements() * tile::termCount(format.arithmetic),
+                                      tile::termType(format.arithmetic, context)));
+  scales[tensor] = addBuffer(
+      tile::BufferRole::Scratch, (terms.getSymName() + "_scales").str(),
+      type.clone({format.rowLength / format.group, type.getNumElements() / format.rowLength}));
+}
+
 tile::BufferOp TileProgram::addScratch(StringRef purpose, ArrayRef<int64_t> shape, Type element) {
   return addIntermediate(regionKey + "_" + purpose, RankedTensorType::get(shape, element));
 }

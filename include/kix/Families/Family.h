@@ -81,6 +81,23 @@ private:
   std::optional<std::string> firstDefect;
 };
 
+/// An f32 tensor stored as the terms that the tensor cores multiply. In row-major order, each
+/// `width` values become their high terms and then their low ones, and each `group` values share a
+/// scale. The scales lie as [group in the row, row], for rows of `rowLength` values.
+struct SplitFormat {
+  tile::Arithmetic arithmetic = tile::Arithmetic::F16x3;
+  int64_t width = 0;
+  int64_t group = 0;
+  /// Chosen by the producer.
+  int64_t rowLength = 0;
+
+  bool operator==(const SplitFormat &) const = default;
+
+  /// The format that a tensor's type carries as its encoding.
+  static std::optional<SplitFormat> of(mlir::Value tensor);
+  mlir::Attribute encoding(mlir::MLIRContext *context) const;
+};
+
 /// The tile module that regions are emitted into, in order.
 class TileProgram {
 public:
@@ -91,6 +108,8 @@ public:
 
   /// The buffer that holds a tensor which the region reads. It has the tensor's shape.
   tile::BufferOp bufferOf(mlir::Value tensor);
+  /// The scales of a tensor that has a SplitFormat. Its buffer is then a flat run of terms.
+  tile::BufferOp scalesOf(mlir::Value tensor) { return scales.at(tensor); }
   /// A new buffer that lives until the end of this region.
   tile::BufferOp addScratch(llvm::StringRef purpose, llvm::ArrayRef<int64_t> shape,
                             mlir::Type element);
@@ -102,6 +121,7 @@ public:
   /// The name is changed if it is taken.
   tile::BufferOp addBuffer(tile::BufferRole role, llvm::StringRef name, mlir::Type tensor);
   tile::BufferOp addIntermediate(const llvm::Twine &name, mlir::Type tensor);
+  void setFormat(mlir::Value tensor, const SplitFormat &format);
   BufferTable &buffers() { return homes; }
   void beginRegion(const KernelRegion &region);
   mlir::OwningOpRef<mlir::ModuleOp> takeModule() { return std::move(module); }
@@ -112,6 +132,7 @@ private:
   mlir::OwningOpRef<mlir::ModuleOp> module;
   mlir::ImplicitLocOpBuilder kernelBuilder;
   BufferTable homes;
+  BufferTable scales;
   llvm::StringMap<int> timesNamed;
   tile::BufferOp lastBuffer;
   std::string regionKey;
@@ -127,6 +148,11 @@ class KernelPlan {
 public:
   virtual ~KernelPlan() = default;
   virtual void emit(TileProgram &program) const = 0;
+
+  /// The format in which the plan could take this read with no kernel to pack it.
+  virtual std::optional<SplitFormat> wantsSplit(ReadOp read) const { return std::nullopt; }
+  /// If the plan can store its one result so, it completes the format and from now on does.
+  virtual bool storeSplit(SplitFormat &format) { return false; }
 };
 
 struct Family {

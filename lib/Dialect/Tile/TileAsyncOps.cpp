@@ -95,7 +95,7 @@ RingOp ringOf(Value value) {
     if (auto ring = value.getDefiningOp<RingOp>())
       return ring;
     Operation *op = value.getDefiningOp();
-    if (isa_and_present<SliceOp, PartOp, TakeOp, AcquireOp>(op)) {
+    if (isa_and_present<SliceOp, TransposeOp, PartOp, TakeOp, AcquireOp>(op)) {
       value = op->getOperand(0);
       continue;
     }
@@ -159,6 +159,33 @@ LogicalResult SliceOp::verify() {
   return success();
 }
 
+LogicalResult TransposeOp::inferReturnTypes(MLIRContext *context, std::optional<Location> location,
+                                            Adaptor adaptor, SmallVectorImpl<Type> &types) {
+  auto source = dyn_cast<SharedType>(adaptor.getSource().getType());
+  if (!source || source.getSwizzle() == 0 || source.elementBytes() != 2 ||
+      source.getColumns() % source.panelColumns() != 0)
+    return emitOptionalError(location, "expects whole swizzled panels of 2-byte elements");
+  types.push_back(SharedType::get(context, source.getColumns(), source.getRows(),
+                                  source.getElementType(), source.getSwizzle()));
+  return success();
+}
+
+LogicalResult TransposeOp::verify() {
+  if (!llvm::all_of((*this)->getUsers(), llvm::IsaPred<DotOp, ProductOp>))
+    return emitOpError("can be used only by products");
+  int64_t column = 0;
+  for (auto slice = getSource().getDefiningOp<SliceOp>(); slice;
+       slice = slice.getSource().getDefiningOp<SliceOp>())
+    column += slice.getColumnAttr().getInt();
+  if (column % getSource().getType().panelColumns() != 0)
+    return emitOpError() << "expects to start at a panel, got column " << column;
+  return success();
+}
+
+size_t CopyOp::sharedDimension() {
+  return llvm::find_if(getBox(), [](int64_t extent) { return extent > 1; }) - getBox().begin();
+}
+
 bool CopyOp::usesTma() {
   SharedType target = getTarget().getType();
   int64_t start = divisorOf(getMap().getResults().back(), getSymbols());
@@ -191,6 +218,16 @@ LogicalResult CopyOp::verifySymbolUses(SymbolTableCollection &table) {
     return emitOpError() << "expects a box that fills one panel of " << target;
   if (!usesTma() && target.elementBytes() != 4)
     return emitOpError("can copy only 4-byte elements from a view that TMA cannot read");
+  if (getRound() && !(usesTma() && target.getElementType().isF32()))
+    return emitOpError("can round only f32 that TMA reads");
+  if (!getMulticast())
+    return success();
+  auto kernel = (*this)->getParentOfType<KernelOp>();
+  auto ctas = static_cast<int64_t>(kernel ? kernel.getCluster().value_or(1) : 1);
+  if (!usesTma() || ctas < 2 || sharedDimension() + 1 >= rank ||
+      getBox()[sharedDimension()] % ctas != 0 || target.bytes() % (ctas * 128) != 0)
+    return emitOpError() << "can multicast only a TMA box whose rows a cluster of " << ctas
+                         << " divides into multiples of 128 bytes";
   return success();
 }
 

@@ -203,7 +203,7 @@ LogicalResult KernelOp::verify() {
 void RoleOp::build(OpBuilder &builder, OperationState &state, int64_t warps,
                    std::optional<int64_t> registers) {
   build(builder, state, builder.getI64IntegerAttr(warps),
-        registers ? builder.getI64IntegerAttr(*registers) : nullptr);
+        registers ? builder.getI64IntegerAttr(*registers) : nullptr, UnitAttr());
   state.regions[0]->emplaceBlock();
 }
 

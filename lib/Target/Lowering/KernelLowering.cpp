@@ -101,7 +101,8 @@ void KernelLowering::declareFunction() {
   for (tile::CopyOp copy : tmaCopies) {
     Attribute key = b.getArrayAttr({copy.getBufferAttr(), copy.getShapeAttr(),
                                     copy.getStridesAttr(), copy.getOffsetAttr(), copy.getBoxAttr(),
-                                    TypeAttr::get(copy.getTarget().getType())});
+                                    TypeAttr::get(copy.getTarget().getType()),
+                                    b.getBoolArrayAttr({copy.getRound(), copy.getMulticast()})});
     auto [entry, isNew] = distinctMaps.try_emplace(key, types.size());
     mapOfCopy.push_back(entry->second);
     if (isNew) {
@@ -224,7 +225,11 @@ LogicalResult KernelLowering::lowerRole(tile::RoleOp op, int64_t firstWarp) {
       std::string predicate = ptx.result(b.getI1Type());
       elected = ptx.emit(b, "elect.sync _|" + predicate + ", 0xffffffff;")[0];
     }
-    b.when(elected, [&] { result = lowerBlock(*op.getBody()); });
+    b.when(elected, [&] {
+      auto lowerBody = [&] { result = lowerBlock(*op.getBody()); };
+      op.getTurns() && role.warps > tile::kWarpgroupWarps ? takeTurns(lowerBody) : lowerBody();
+      drainMulticastRings(op);
+    });
   });
   return result;
 }
@@ -251,8 +256,8 @@ LogicalResult KernelLowering::lowerOp(Operation *op) {
   TypeSwitch<Operation *>(op)
       .Case<tile::LoadOp, tile::StoreOp, tile::ReadOp, tile::IndexOp, tile::InsideOp,
             tile::ReduceOp, tile::ScanOp, tile::ConvertOp, tile::AcquireOp, tile::PublishOp,
-            tile::TakeOp, tile::ReleaseOp, tile::PartOp, tile::SliceOp, tile::DotOp, tile::AwaitOp,
-            tile::MmaOp>([&](auto typed) { lower(typed); })
+            tile::TakeOp, tile::ReleaseOp, tile::PartOp, tile::SliceOp, tile::TransposeOp,
+            tile::DotOp, tile::AwaitOp, tile::MmaOp>([&](auto typed) { lower(typed); })
       .Case([&](tile::CopyOp copy) { copy.usesTma() ? copyByTma(copy) : copyByThreads(copy); })
       .Case([&](tile::ExchangeOp exchange) {
         exchange.getBuffer() ? exchangeInGrid(exchange) : exchangeInCluster(exchange);

@@ -41,6 +41,8 @@ struct SharedMatrix {
   mlir::Value slot;
   int64_t row = 0;
   int64_t column = 0;
+  /// Products see it transposed. The functions below still take the place as it is stored.
+  bool transposed = false;
 
   /// The offset in elements, before the swizzle, of an element of the rectangle.
   mlir::AffineExpr offsetOf(mlir::AffineExpr inRow, mlir::AffineExpr inColumn) const;
@@ -94,6 +96,8 @@ private:
     mlir::Value warp;   ///< Likewise, and known to be the same across the warp.
     bool isWholeCta = false;
     bool isOneThread = false;
+    /// If not 0, the first of the barriers, one for each warpgroup, by which they take turns.
+    int64_t turnBarriers = 0;
     llvm::DenseMap<std::pair<mlir::Type, mlir::Type>, int64_t> scratch{0};
     llvm::DenseMap<int64_t, int64_t> firstBarrierForWarps{0};
   };
@@ -190,8 +194,12 @@ private:
   void lower(tile::ReleaseOp op);
   void lower(tile::PartOp op);
   void lower(tile::SliceOp op);
+  void lower(tile::TransposeOp op);
+  void drainMulticastRings(tile::RoleOp producer);
 
   // LowerDots.cpp
+  void takeTurns(llvm::function_ref<void()> emit);
+  mlir::Value turnBarrier(int64_t ahead);
   void fenceDots(tile::DotOp first);
   mlir::Value descriptorOf(const SharedMatrix &matrix, int64_t row, int64_t column,
                            bool perWarpgroup);

@@ -12,12 +12,14 @@ namespace {
 constexpr int64_t kWarpgroupRows = 64;
 constexpr int64_t kStepBytes = 32;
 constexpr int64_t kOperandWords = 4;
+/// The warpgroup that passes the turn on, and the one that gets it.
+constexpr int64_t kTurnThreads = 256;
 
 /// The dot that follows `op` with only address arithmetic between them, going by `step`.
 tile::DotOp neighbouringDot(Operation *op, Operation *(*step)(Operation *)) {
   do
     op = step(op);
-  while (isa_and_present<tile::SliceOp, tile::PartOp>(op));
+  while (isa_and_present<tile::SliceOp, tile::PartOp, tile::TransposeOp>(op));
   return dyn_cast_or_null<tile::DotOp>(op);
 }
 
@@ -36,13 +38,39 @@ std::string typeSuffix(Type element) {
 
 } // namespace
 
+/// The barrier on which the warpgroup `ahead` of this one waits for its turn.
+Value KernelLowering::turnBarrier(int64_t ahead) {
+  int64_t groups = role.warps / tile::kWarpgroupWarps;
+  AffineExpr group =
+      b.symbol(role.warp, Interval::below(role.warps)).floorDiv(tile::kWarpgroupWarps);
+  return b.evaluate(simplify((group + ahead) % groups + role.turnBarriers, b.ranges()));
+}
+
+/// The last warpgroup gives the first its first turn, and the first takes the one left at the end.
+void KernelLowering::takeTurns(function_ref<void()> emit) {
+  role.turnBarriers = nextBarrier;
+  nextBarrier += role.warps / tile::kWarpgroupWarps;
+  AffineExpr warp = b.symbol(role.warp, Interval::below(role.warps));
+  b.when(b.test({warp - (role.warps - tile::kWarpgroupWarps)}), [&] {
+    InlinePtx().emit(b, concat("bar.arrive ", role.turnBarriers, ", ", kTurnThreads, ";"));
+  });
+  emit();
+  b.when(b.test({tile::kWarpgroupWarps - 1 - warp}), [&] {
+    InlinePtx().emit(b, concat("bar.sync ", role.turnBarriers, ", ", kTurnThreads, ";"));
+  });
+}
+
 /// One fence for a run of dots. The registers that they take pass through it, so that LLVM cannot
 /// compute them later, between the wgmmas, where ptxas would have to wait or serialise.
 void KernelLowering::fenceDots(tile::DotOp first) {
   llvm::MapVector<Value, Values> pinned;
   for (tile::DotOp dot = first; dot; dot = nextDot(dot)) {
-    if (tile::isTile(dot.getA().getType()) && !pinned.contains(dot.getA()))
-      pinned[dot.getA()] = b.packWords(registersOf(dot.getA()));
+    if (tile::isTile(dot.getA().getType()) && !pinned.contains(dot.getA())) {
+      // Pinning an operand that outlives the loop would copy it on every trip.
+      bool isKept = dot.getA().getParentBlock() != dot->getBlock();
+      (isKept ? fencedOperands[dot.getA()] : pinned[dot.getA()]) =
+          b.packWords(registersOf(dot.getA()));
+    }
     if (dot.getSum() && tile::isTile(dot.getSum().getType()))
       pinned[dot.getResult()] = registersOf(dot.getSum());
   }
@@ -50,7 +78,10 @@ void KernelLowering::fenceDots(tile::DotOp first) {
   for (const auto &[key, values] : pinned)
     for (Value value : values)
       ptx.update(value);
-  Values fenced = ptx.emit(b, "wgmma.fence.sync.aligned;");
+  std::string turn;
+  if (role.turnBarriers != 0)
+    turn = concat("bar.sync ", ptx.input(turnBarrier(0)), ", ", kTurnThreads, ";\n\t");
+  Values fenced = ptx.emit(b, turn + "wgmma.fence.sync.aligned;");
   ArrayRef<Value> rest = fenced;
   for (const auto &[key, values] : pinned) {
     fencedOperands[key] = Values(rest.take_front(values.size()));
@@ -61,13 +92,19 @@ void KernelLowering::fenceDots(tile::DotOp first) {
 Value KernelLowering::descriptorOf(const SharedMatrix &matrix, int64_t row, int64_t column,
                                    bool perWarpgroup) {
   int64_t swizzle = matrix.whole.getSwizzle();
-  Value start = b.reuse(matrix.base.getAsOpaquePointer(), perWarpgroup ? &role : nullptr, [&] {
+  auto bytesTo = [&](int64_t inRow, int64_t inColumn) {
+    return matrix.transposed ? matrix.byteOffsetOf(inColumn, inRow)
+                             : matrix.byteOffsetOf(inRow, inColumn);
+  };
+  int64_t groupBytes = perWarpgroup ? bytesTo(kWarpgroupRows, 0) - bytesTo(0, 0) : 0;
+  AffineExpr key = b.getAffineConstantExpr(groupBytes);
+  Value start = b.reuse(key.getAsOpaquePointer(), matrix.base.getAsOpaquePointer(), [&] {
     Value address = matrix.base;
     if (perWarpgroup) {
       AffineExpr group =
           b.symbol(role.warp, Interval::below(role.warps)).floorDiv(tile::kWarpgroupWarps);
-      address = LLVM::AddOp::create(
-          b, address, b.evaluate(simplify(group * kWarpgroupRows * swizzle, b.ranges())));
+      address =
+          LLVM::AddOp::create(b, address, b.evaluate(simplify(group * groupBytes, b.ranges())));
     }
     // In a cluster the address carries the CTA's rank in its upper bits.
     Value field =
@@ -76,9 +113,10 @@ Value KernelLowering::descriptorOf(const SharedMatrix &matrix, int64_t row, int6
   });
   uint64_t mode = swizzle == 128 ? 1 : swizzle == 64 ? 2 : 3;
   uint64_t strideOf8Rows = swizzle * 8 / 16;
-  uint64_t fixed = mode << 62 | strideOf8Rows << 32 | 1 << 16;
+  uint64_t strideOfPanels = matrix.transposed ? matrix.whole.getRows() * swizzle / 16 : 1;
+  uint64_t fixed = mode << 62 | strideOf8Rows << 32 | strideOfPanels << 16;
   return LLVM::AddOp::create(
-      b, start, b.integer(static_cast<int64_t>(fixed + matrix.byteOffsetOf(row, column) / 16), 64));
+      b, start, b.integer(static_cast<int64_t>(fixed + bytesTo(row, column) / 16), 64));
 }
 
 void KernelLowering::lower(tile::DotOp op) {
@@ -93,10 +131,13 @@ void KernelLowering::lower(tile::DotOp op) {
   int64_t steps = bType.getColumns() / stepColumns;
   bool inRegisters = tile::isTile(op.getA().getType());
 
-  std::string opcode = concat("wgmma.mma_async.sync.aligned.m64n", columns, "k", stepColumns,
-                              typeSuffix(element));
-  // Neither operand is negated, nor, where that can be said, transposed.
-  StringRef modifiers = element.isF32() ? "1, 1" : inRegisters ? "1, 1, 0" : "1, 1, 0, 0";
+  std::string opcode =
+      concat("wgmma.mma_async.sync.aligned.m64n", columns, "k", stepColumns, typeSuffix(element));
+  // Neither operand is negated. Only 2-byte operands in shared memory can be transposed.
+  std::string modifiers = "1, 1";
+  for (Value operand : {Value(op.getA()), Value(op.getB())})
+    if (!element.isF32() && !tile::isTile(operand.getType()))
+      modifiers += matrices.at(operand).transposed ? ", 1" : ", 0";
 
   std::vector<Values> blocks(result.getDimSize(0) / rowsAtOnce);
   if (Value sum = op.getSum()) {
@@ -123,11 +164,15 @@ void KernelLowering::lower(tile::DotOp op) {
       std::string matrixB = ptx.input(
           descriptorOf(matrices.at(op.getB()), 0, step * stepColumns, /*perWarpgroup=*/false));
       sums = ptx.emit(b, concat(opcode, " ", vectorOperand(names), ", ", a, ", ", matrixB, ", ",
-                                sums.empty() ? 0 : 1, ", ", modifiers.str(), ";"));
+                                sums.empty() ? 0 : 1, ", ", modifiers, ";"));
     }
   }
   if (op.getCommit())
     InlinePtx().emit(b, "wgmma.commit_group.sync.aligned;");
+  if (role.turnBarriers != 0 && !nextDot(op)) {
+    InlinePtx ptx;
+    ptx.emit(b, concat("bar.arrive ", ptx.input(turnBarrier(1)), ", ", kTurnThreads, ";"));
+  }
 
   Values all;
   for (const Values &sums : blocks)

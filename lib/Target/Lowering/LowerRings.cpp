@@ -53,6 +53,22 @@ void KernelLowering::setUpRings() {
     });
   }
   NVVM::Barrier0Op::create(b);
+  if (llvm::any_of(declared, [](tile::RingOp op) { return op.getMulticast(); }))
+    InlinePtx().emit(b, "barrier.cluster.arrive.relaxed.aligned;\n\tbarrier.cluster.wait.aligned;");
+}
+
+/// A CTA must outlive the other CTAs' releases, which arrive on its barriers.
+void KernelLowering::drainMulticastRings(tile::RoleOp producer) {
+  for (tile::RingOp ring : kernel.getOps<tile::RingOp>()) {
+    bool fills = llvm::any_of(ring->getUsers(), [&](Operation *user) {
+      return isa<tile::AcquireOp>(user) && producer->isAncestor(user);
+    });
+    for (int64_t left = fills && ring.getMulticast() ? depthOf(ring) : 0; left > 0; --left) {
+      auto [slot, parity] = advance(rings.at(ring).cursor, depthOf(ring));
+      waitFor(barrierAddress(ring, slot, /*full=*/false),
+              LLVM::XOrOp::create(b, parity, b.integer(1)));
+    }
+  }
 }
 
 void KernelLowering::initBarrier(Value barrier, uint64_t arrivals) {
@@ -125,6 +141,8 @@ void KernelLowering::lower(tile::AcquireOp op) {
 }
 
 void KernelLowering::lower(tile::PublishOp op) {
+  if (op.getFence())
+    InlinePtx().emit(b, "fence.proxy.async.shared::cta;");
   if (op.getWritten())
     return arriveByWarps(op.getSlot(), /*full=*/true);
   if (!op.getThreadCopies())
@@ -145,7 +163,18 @@ void KernelLowering::lower(tile::TakeOp op) {
 void KernelLowering::lower(tile::ReleaseOp op) {
   if (op.getFence())
     InlinePtx().emit(b, "fence.proxy.async.shared::cta;");
-  arriveByWarps(op.getSlot(), /*full=*/false);
+  tile::RingOp ring = tile::ringOf(op.getSlot());
+  if (!ring.getMulticast())
+    return arriveByWarps(op.getSlot(), /*full=*/false);
+  // A lane for each CTA of the cluster.
+  synchronize(1);
+  AffineExpr lane = threadSymbol() % tile::kWarpSize;
+  InlinePtx ptx;
+  std::string guard = ptx.guard(b.test({launch.cluster[0] - 1 - lane}));
+  std::string own = ptx.input(barrierAddress(ring, registersOf(op.getSlot())[0], /*full=*/false));
+  std::string rank = ptx.input(b.evaluate(simplify(lane % launch.cluster[0], b.ranges())));
+  ptx.emit(b, concat("{\n\t.reg .b32 remote;\n\tmapa.shared::cluster.u32 remote, ", own, ", ", rank,
+                     ";\n\t", guard, "mbarrier.arrive.shared::cluster.b64 _, [remote];\n\t}"));
 }
 
 void KernelLowering::arriveByWarps(Value slot, bool full) {
@@ -171,15 +200,23 @@ void KernelLowering::lower(tile::SliceOp op) {
   matrices[op] = matrix;
 }
 
+void KernelLowering::lower(tile::TransposeOp op) {
+  SharedMatrix matrix = matrices.at(op.getSource());
+  matrix.transposed = true;
+  matrices[op] = matrix;
+}
+
 TensorMapArgument KernelLowering::tensorMapOf(tile::CopyOp op) {
   tile::SharedType type = op.getTarget().getType();
   TensorMapArgument map{op.getBuffer().str(), op.getOffsetAttr().getInt() * type.elementBytes()};
-  map.dtype = nameOf(dtypeOf(type.getElementType()));
+  map.dtype = op.getRound() ? "tf32" : nameOf(dtypeOf(type.getElementType()));
   map.dims = innermostFirst(op.getShape());
   map.strides = innermostFirst(op.getStrides().drop_back());
   for (int64_t &stride : map.strides)
     stride *= type.elementBytes();
   map.box = innermostFirst(op.getBox());
+  if (op.getMulticast())
+    map.box.rbegin()[static_cast<int64_t>(op.sharedDimension())] /= launch.cluster[0];
   map.elementStrides.assign(map.dims.size(), 1);
   map.swizzle = static_cast<int>(type.getSwizzle());
   map.l2Promotion = 128;
@@ -188,20 +225,33 @@ TensorMapArgument KernelLowering::tensorMapOf(tile::CopyOp op) {
 
 void KernelLowering::copyByTma(tile::CopyOp op) {
   SharedMatrix matrix = matrices.at(op.getTarget());
+  auto starts = llvm::map_to_vector(
+      op.getMap().getResults(), [&](AffineExpr start) { return restate(start, op.getSymbols()); });
+  Value base = matrix.base;
+  int64_t ctas = launch.cluster[0];
+  if (op.getMulticast()) {
+    AffineExpr rank = b.symbol(job, Interval::below(launch.grid[0])) % ctas;
+    size_t dim = op.sharedDimension();
+    starts[dim] = starts[dim] + rank * (op.getBox()[dim] / ctas);
+    base =
+        LLVM::AddOp::create(b, base, b.evaluate(rank * (op.getTarget().getType().bytes() / ctas)));
+  }
+
   InlinePtx ptx;
   std::string guard = ptx.guard(leader());
-  std::string destination = ptx.input(matrix.base);
+  std::string destination = ptx.input(base);
   std::string map = ptx.input(tensorMaps.at(op));
   SmallVector<std::string> coordinates;
-  for (AffineExpr start : llvm::reverse(op.getMap().getResults()))
-    coordinates.push_back(
-        ptx.input(b.evaluate(simplify(restate(start, op.getSymbols()), b.ranges()))));
+  for (AffineExpr start : llvm::reverse(starts))
+    coordinates.push_back(ptx.input(b.evaluate(simplify(start, b.ranges()))));
   std::string barrier =
       ptx.input(barrierAddress(tile::ringOf(op.getTarget()), matrix.slot, /*full=*/true));
+  std::string targets = op.getMulticast() ? ", " + ptx.input(b.integer((1 << ctas) - 1, 16)) : "";
   ptx.emit(b, concat(guard, "cp.async.bulk.tensor.", coordinates.size(),
-                     "d.shared::cluster.global.mbarrier::complete_tx::bytes [", destination, "+",
+                     "d.shared::cluster.global.mbarrier::complete_tx::bytes",
+                     op.getMulticast() ? ".multicast::cluster [" : " [", destination, "+",
                      matrix.byteOffsetOf(0, 0), "], [", map, ", {", llvm::join(coordinates, ", "),
-                     "}], [", barrier, "];"));
+                     "}], [", barrier, "]", targets, ";"));
 }
 
 void KernelLowering::copyByThreads(tile::CopyOp op) {

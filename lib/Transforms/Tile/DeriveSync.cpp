@@ -15,8 +15,8 @@ constexpr int64_t kNever = INT32_MAX;
 
 /// The `tile.part` that a matrix is a slice of.
 PartOp partOf(Value matrix) {
-  while (auto slice = matrix.getDefiningOp<SliceOp>())
-    matrix = slice.getSource();
+  while (isa_and_present<SliceOp, TransposeOp>(matrix.getDefiningOp()))
+    matrix = matrix.getDefiningOp()->getOperand(0);
   return matrix.getDefiningOp<PartOp>();
 }
 
@@ -106,7 +106,8 @@ public:
     for (Operation *user : ring->getUsers())
       if (auto acquire = dyn_cast<AcquireOp>(user); acquire && failed(deriveFill(acquire)))
         return failure();
-    ring.setTakers(consumer.getWarps());
+    uint64_t ctas = ring->getParentOfType<KernelOp>().getCluster().value_or(1);
+    ring.setTakers(consumer.getWarps() * (ring.getMulticast() ? ctas : 1));
     return deriveReleases(consumer);
   }
 
@@ -128,6 +129,8 @@ private:
     for (Operation *op = acquire; op && !publish; op = op->getNextNode()) {
       if (auto copy = dyn_cast<CopyOp>(op); copy && slotOf(copy.getTarget()) == acquire.getSlot()) {
         filled.insert(copy);
+        if (copy.getMulticast())
+          ring.setMulticast(true);
         if (copy.usesTma()) {
           bytes += copy.getTarget().getType().bytes();
         } else {
@@ -139,7 +142,6 @@ private:
           write && slotOf(write.getTarget()) == acquire.getSlot()) {
         filled.insert(write);
         written = true;
-        threadFilledParts.insert(partOf(write.getTarget()).getIndex());
       }
       if (isa<PublishOp>(op) && op->getOperand(0) == acquire.getSlot())
         publish = cast<PublishOp>(op);
@@ -150,6 +152,8 @@ private:
     acquire.setBytes(bytes);
     publish.setThreadCopies(threadCopies);
     publish.setWritten(written);
+    if (written)
+      writers.push_back(publish);
     usesTma |= bytes != 0;
 
     uint64_t arrivals =
@@ -164,20 +168,24 @@ private:
 
   LogicalResult deriveReleases(RoleOp consumer) {
     bool isRead = false;
+    bool isMultiplied = false;
     WalkResult walk = ring->getParentOp()->walk([&](Operation *op) -> WalkResult {
       for (Value operand : op->getOperands()) {
         if (!isa<SharedType>(operand.getType()) || ringOf(operand) != ring)
           continue;
         isRead |= isa<ReadOp>(op);
+        isMultiplied |= isa<DotOp>(op);
         if (isa<CopyOp, WriteOp>(op) && !filled.contains(op))
           return op->emitOpError("must be between its slot's acquire and publish, in their block");
         if (isa<DotOp>(op) && threadFilledParts.contains(partOf(operand).getIndex()))
-          return op->emitOpError("cannot read a matrix that TMA did not write");
+          return op->emitOpError("cannot read a matrix that cp.async wrote");
       }
       return WalkResult::advance();
     });
     if (walk.wasInterrupted())
       return failure();
+    for (PublishOp publish : writers)
+      publish.setFence(isMultiplied);
     // An arrive overtakes the warp's earlier shared loads, and TMA would refill the slot under
     // them.
     walk = consumer.walk([&](ReleaseOp release) -> WalkResult {
@@ -191,6 +199,7 @@ private:
 
   RingOp ring;
   DenseSet<Operation *> filled;
+  SmallVector<PublishOp> writers;
   DenseSet<uint64_t> threadFilledParts;
   bool usesTma = false;
 };

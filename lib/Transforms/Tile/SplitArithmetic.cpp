@@ -41,7 +41,7 @@ AwaitOp needlessAwait(ProductOp product) {
   return await;
 }
 
-void expand(ProductOp product) {
+void expand(ProductOp product, llvm::SetVector<AwaitOp> &awaits) {
   ImplicitLocOpBuilder builder(product.getLoc(), product);
   AwaitOp earlier = needlessAwait(product);
   Value sum = earlier ? Value(earlier.getFuture()) : Value(product.getSum());
@@ -54,16 +54,32 @@ void expand(ProductOp product) {
     multiply(0, 1);
   }
   multiply(0, 0);
-  product.replaceAllUsesWith(AwaitOp::create(builder, product.getType(), sum, nullptr).getResult());
+  auto await = AwaitOp::create(builder, product.getType(), sum, nullptr);
+  product.replaceAllUsesWith(await.getResult());
   product.erase();
-  if (earlier)
+  if (earlier) {
+    awaits.remove(earlier);
     earlier.erase();
+  }
+  awaits.insert(await);
+}
+
+/// Products side by side start together: the await moves behind the dots that follow it.
+void defer(AwaitOp await) {
+  for (Operation *op = await->getNextNode();
+       isa_and_present<DotOp, AwaitOp, PartOp, SliceOp, TransposeOp>(op) &&
+       !llvm::is_contained(op->getOperands(), await.getResult());
+       op = op->getNextNode())
+    if (isa<DotOp>(op))
+      await->moveAfter(op);
 }
 
 struct SplitArithmeticPass : impl::SplitArithmeticBase<SplitArithmeticPass> {
   void runOnOperation() override {
     getOperation().walk([](SplitOp split) { expand(split); });
-    getOperation().walk([](ProductOp product) { expand(product); });
+    llvm::SetVector<AwaitOp> awaits;
+    getOperation().walk([&](ProductOp product) { expand(product, awaits); });
+    llvm::for_each(llvm::reverse(awaits), defer);
   }
 };
 

@@ -5,11 +5,12 @@ def Tile_RingOp : Tile_Op<"ring", [HasParent<"KernelOp">, MemoryEffects<[MemAllo
   let summary = "Declares a queue from one role to another";
   let description = [{
     Each of the `depth` slots holds one matrix of each type in `parts`. The producer may have
-    `in_flight` slots loading at once. Derived: how many arrivals fill and free a slot.
+    `in_flight` slots loading at once. Derived: how many arrivals fill and free a slot, and
+    whether the cluster's CTAs fill each other's slots.
   }];
   let arguments = (ins ConfinedAttr<I64Attr, [IntPositive]>:$depth, OptionalAttr<I64Attr>:$in_flight,
                        TypeArrayAttr:$parts, OptionalAttr<I64Attr>:$fillers,
-                       OptionalAttr<I64Attr>:$takers);
+                       OptionalAttr<I64Attr>:$takers, UnitAttr:$multicast);
   let results = (outs Tile_RingType:$ring);
   let assemblyFormat = "`depth` $depth (`in_flight` $in_flight^)? `of` $parts attr-dict";
   let hasVerifier = 1;
@@ -27,8 +28,12 @@ def Tile_AcquireOp : Tile_Op<"acquire"> {
 
 def Tile_PublishOp : Tile_Op<"publish"> {
   let summary = "Hands a slot to the consumer, as soon as its copies land";
-  let description = [{ Derived: whether threads copy to it by `cp.async`, or write to it. }];
-  let arguments = (ins Tile_SlotType:$slot, UnitAttr:$thread_copies, UnitAttr:$written);
+  let description = [{
+    Derived: whether threads copy to it by `cp.async`, or write to it, and whether a proxy fence must
+    show their writes to the tensor cores.
+  }];
+  let arguments = (ins Tile_SlotType:$slot, UnitAttr:$thread_copies, UnitAttr:$written,
+                       UnitAttr:$fence);
   let assemblyFormat = "$slot attr-dict";
 }
 
@@ -69,6 +74,17 @@ def Tile_SliceOp : Tile_Op<"slice", [Pure]> {
   let hasVerifier = 1;
 }
 
+def Tile_TransposeOp : Tile_Op<"transpose", [Pure, InferTypeOpAdaptor]> {
+  let summary = "A shared matrix, seen with rows and columns swapped";
+  let description = [{
+    Only a product can use the result. The elements have 2 bytes, and the source is whole panels.
+  }];
+  let arguments = (ins Tile_SharedType:$source);
+  let results = (outs Tile_SharedType:$result);
+  let assemblyFormat = "$source attr-dict `:` qualified(type($source))";
+  let hasVerifier = 1;
+}
+
 def Tile_CopyOp : Tile_Op<"copy", [DeclareOpInterfaceMethods<SymbolUserOpInterface>]> {
   let summary = "Starts to copy a box of a buffer into an acquired slot";
   let description = [{
@@ -77,16 +93,24 @@ def Tile_CopyOp : Tile_Op<"copy", [DeclareOpInterfaceMethods<SymbolUserOpInterfa
     `shape`. Its last extent is the target's columns, within one panel; the others make its rows.
 
     It is one TMA instruction where the view is aligned as TMA needs (`usesTma`). Otherwise the
-    role's threads copy 4-byte elements by `cp.async`.
+    role's threads copy 4-byte elements by `cp.async`. These two need TMA:
+
+    - `round`: f32 elements are rounded to the nearest TF32 on the way.
+    - `multicast`: every CTA of the cluster asks for the same box. Each loads a share for all.
   }];
   let arguments = (ins FlatSymbolRefAttr:$buffer, DenseI64ArrayAttr:$shape,
                        DenseI64ArrayAttr:$strides, I64Attr:$offset, DenseI64ArrayAttr:$box,
-                       AffineMapAttr:$map, Variadic<Index>:$symbols, Tile_SharedType:$target);
+                       AffineMapAttr:$map, Variadic<Index>:$symbols, Tile_SharedType:$target,
+                       UnitAttr:$round, UnitAttr:$multicast);
   let assemblyFormat = [{
     $buffer `view` $shape `strides` $strides `offset` $offset `box` $box `at` $map `[` $symbols `]`
     `to` $target attr-dict `:` qualified(type($target))
   }];
-  let extraClassDeclaration = [{ bool usesTma(); }];
+  let extraClassDeclaration = [{
+    bool usesTma();
+    /// The dimension of the box that a cluster shares out.
+    size_t sharedDimension();
+  }];
 }
 
 def Tile_ReadOp : Tile_Op<"read", [MemoryEffects<[MemRead]>]> {

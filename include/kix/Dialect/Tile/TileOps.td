@@ -64,11 +64,16 @@ def Tile_RoleOp : Tile_Op<"role", [HasParent<"KernelOp">, NoTerminator, SingleBl
     Roles run side by side, take the kernel's warps in order, and meet only through rings. With
     `registers`, which every role must then have, each starts on a multiple of four warps and holds
     that many registers a thread. Warps that no role takes do nothing.
+
+    With `turns`, its warpgroups start each run of dots in turn. Left alone they fall into step, and
+    the tensor cores idle while all of them do their arithmetic.
   }];
   let arguments = (ins ConfinedAttr<I64Attr, [IntPositive]>:$warps,
-                       OptionalAttr<I64Attr>:$registers);
+                       OptionalAttr<I64Attr>:$registers, UnitAttr:$turns);
   let regions = (region SizedRegion<1>:$region);
-  let assemblyFormat = "`warps` $warps (`registers` $registers^)? attr-dict-with-keyword $region";
+  let assemblyFormat = [{
+    `warps` $warps (`registers` $registers^)? (`turns` $turns^)? attr-dict-with-keyword $region
+  }];
   let builders = [OpBuilder<(ins "int64_t":$warps, "std::optional<int64_t>":$registers)>];
 }
 

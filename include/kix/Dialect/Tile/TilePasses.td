@@ -5,11 +5,21 @@
 
 include "mlir/Pass/PassBase.td"
 
+def MergePreparations : Pass<"tile-merge-preparations", "::mlir::ModuleOp"> {
+  let summary = "Runs the kernels that read only parameters as one launch, ahead of the others";
+  let description = [{
+    Such kernels pack weights. Each is too small to fill the card, and a network has one before every
+    layer. A kernel moves if it has no roles, loads only parameters, and stores only to scratch that no
+    earlier kernel touches. Those with equal numbers of warps become branches of one kernel.
+  }];
+}
+
 def SplitArithmetic : Pass<"tile-split-arithmetic", "::mlir::ModuleOp"> {
   let summary = "Expands splits into roundings, and products into dots";
   let description = [{
     A product of two-term operands becomes three dots, the two small ones first so that the tensor
-    cores' truncation takes less from them. Products that add to each other share one await.
+    cores' truncation takes less from them. Products that add to each other share one await, and
+    products side by side all start before the first is awaited.
   }];
 }
 
