@@ -12,6 +12,9 @@ list(APPEND CMAKE_MODULE_PATH ${PROJECT_SOURCE_DIR}/cmake)
 include(KixDependencies)
 include(KixTargets)
 
+add_custom_target(KixLayers ALL
+  COMMAND ${CMAKE_COMMAND} -DROOT=${PROJECT_SOURCE_DIR} -P ${PROJECT_SOURCE_DIR}/cmake/Layers.cmake)
+
 enable_testing()
 add_subdirectory(include/kix/Dialect)
 kix_add_components(lib)

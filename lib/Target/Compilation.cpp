@@ -86,6 +86,7 @@ Compilation::Compilation(const CoreProblem &core, const CompileOptions &options,
   fuseGraph(problem, choices, fusionTargetOf(options.gpu, options.precision));
   assignBuffers();
   planRegions(partial);
+  chooseFormats();
 }
 
 void Compilation::assignBuffers() {
@@ -129,6 +130,24 @@ void Compilation::planRegions(const Schedule &partial) {
     planned.plan = planRegion(planned.region, familyOptions, planned.knobs);
     if (!planned.plan)
       throw IllegalSchedule("region '", key, "': ", planned.knobs.defect().value_or("no plan"));
+  }
+}
+
+void Compilation::chooseFormats() {
+  DenseMap<Operation *, const KernelPlan *> plans;
+  for (const PlannedRegion &planned : regions)
+    plans[planned.region.op()] = planned.plan.get();
+  auto wishOf = [&](Operation *user) -> std::optional<SplitFormat> {
+    auto read = dyn_cast<ReadOp>(user);
+    const KernelPlan *reader = read ? plans.lookup(read->getParentOfType<FusedOp>()) : nullptr;
+    return reader ? reader->wantsSplit(read) : std::nullopt;
+  };
+  for (const PlannedRegion &planned : regions) {
+    Value tensor = planned.region.op()->getResult(0);
+    auto wishes = llvm::map_to_vector(tensor.getUsers(), wishOf);
+    if (!wishes.empty() && wishes[0] && llvm::all_equal(wishes) &&
+        planned.plan->storeSplit(*wishes[0]))
+      program.setFormat(tensor, *wishes[0]);
   }
 }
 

@@ -45,6 +45,8 @@ private:
 
   void assignBuffers();
   void planRegions(const Schedule &partial);
+  /// Has a producer split its result where every reader would otherwise pack it so.
+  void chooseFormats();
 
   FamilyOptions familyOptions;
   mlir::OwningOpRef<mlir::ModuleOp> module;

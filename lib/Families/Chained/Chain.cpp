@@ -3,6 +3,7 @@
 #include "kix/Dialect/Kix/Access.h"
 #include "kix/Families/TensorFamilies.h"
 
+#include "mlir/Dialect/Arith/IR/Arith.h"
 #include "mlir/IR/Matchers.h"
 
 using namespace mlir;
@@ -50,6 +51,12 @@ std::optional<Chain> Chain::match(ContractOp first, ContractOp second) {
   chain.scores = reads[0];
   chain.weights = reads[0]->getParentRegion();
   chain.values = chain.weights == &second.getLhs() ? &second.getRhs() : &second.getLhs();
+  if (auto softmax = second->getAttrOfType<StringAttr>("softmax")) {
+    chain.exponential = emittedValues(*chain.weights)[0].getDefiningOp();
+    if (isa<arith::TruncFOp>(chain.exponential))
+      chain.exponential = chain.exponential->getOperand(0).getDefiningOp();
+    chain.emptyRowsGiveZero = softmax == "zero";
+  }
   ProductDims &dims = chain.dims = ProductDims::of(*chain.weights, *chain.values);
   chain.features = ProductDims::of(first.getLhs(), first.getRhs()).depth;
 
@@ -87,6 +94,47 @@ DimGroup Chain::inFirst(const DimGroup &group) const {
   for (unsigned &dim : renamed.dims)
     dim = *map.getResultPosition(getAffineDimExpr(dim, map.getContext()));
   return renamed;
+}
+
+Value Chain::activation() const {
+  return exponential ? exponential->getOperand(0) : emittedValues(*weights)[0];
+}
+
+std::optional<Chain::Gain> Chain::findGain() const {
+  auto literalOf = [](Value value) -> std::optional<float> {
+    APFloat literal(0.0F);
+    if (!value.getType().isF32() || !matchPattern(value, m_ConstantFloat(&literal)))
+      return std::nullopt;
+    return literal.convertToFloat();
+  };
+  // Unscaled scores are near 2^35, which a large factor would take out of range.
+  auto isMild = [](std::optional<float> factor) {
+    return factor && std::abs(*factor) > 0x1p-16F && std::abs(*factor) < 0x1p16F;
+  };
+  Gain gain{ReadOp(scores), 1};
+  if (Operation *user = *gain.scaled.user_begin();
+      gain.scaled.hasOneUse() && isa<arith::MulFOp, arith::DivFOp>(user))
+    if (std::optional<float> by = literalOf(user->getOperand(1)); isMild(by) && *by > 0)
+      gain = {user->getResult(0), isa<arith::MulFOp>(user) ? *by : 1 / *by};
+
+  DenseSet<Value> proportional{gain.scaled};
+  auto scalesAlong = [&](Value value) {
+    std::optional<float> literal = literalOf(value);
+    return proportional.contains(value) || (literal && (*literal == 0 || std::isinf(*literal)));
+  };
+  for (Operation *op = gain.scaled.getDefiningOp(); !proportional.contains(activation());) {
+    op = op->getNextNode();
+    if (!op)
+      return std::nullopt;
+    if (llvm::none_of(op->getOperands(), [&](Value v) { return proportional.contains(v); }))
+      continue;
+    bool isSelect = isa<arith::SelectOp>(op);
+    bool picks = isa<arith::MaximumFOp, arith::MinimumFOp, arith::NegFOp>(op) || isSelect;
+    if (!picks || !llvm::all_of(op->getOperands().drop_front(isSelect ? 1 : 0), scalesAlong))
+      return std::nullopt;
+    proportional.insert(op->getResult(0));
+  }
+  return gain;
 }
 
 std::optional<Chain::KeyLimit> Chain::findKeyLimit() const {

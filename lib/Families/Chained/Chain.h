@@ -23,6 +23,21 @@ struct Chain {
   /// Such a mask, if the weights are exactly zero beyond it, so that those keys can be skipped.
   std::optional<KeyLimit> findKeyLimit() const;
 
+  /// The scalar that the weights are, or that a softmax takes the exponential of.
+  mlir::Value activation() const;
+
+  /// `scaled` is `factor` times the score.
+  struct Gain {
+    mlir::Value scaled;
+    float factor;
+  };
+  /// If multiplying `scaled` by a positive number only multiplies the activation by it, as for a
+  /// masked ReLU. Scales can then be applied later, to whole rows.
+  std::optional<Gain> findGain() const;
+
+  /// For a softmax.
+  mlir::Operation *exponential = nullptr;
+  bool emptyRowsGiveZero = false;
   mlir::Region *queries = nullptr;
   mlir::Region *keys = nullptr;
   mlir::Region *weights = nullptr;

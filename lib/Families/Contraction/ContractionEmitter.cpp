@@ -9,6 +9,66 @@ namespace {
 
 /// CTAs that run together cover this many row tiles, so that they share both operands in L2.
 constexpr int64_t kRowTilesTogether = 8;
+/// The kernel that adds up split sums takes tiles of this many columns, and so many splits at once.
+constexpr int64_t kAddedColumns = 16;
+constexpr int64_t kAddedAtOnce = 11;
+
+tile::SharedType partFor(const ContractionPlan &plan, const std::optional<DirectOperand> &direct,
+                         int64_t rows) {
+  tile::SharedType lines =
+      plan.depth.sharedType(plan.rowOperand->getContext(), rows, plan.linesPerStage);
+  if (!direct || !direct->transposed)
+    return lines;
+  return tile::SharedType::get(lines.getContext(), lines.getColumns(), rows, lines.getElementType(),
+                               std::gcd<int64_t>(rows * lines.elementBytes(), 128));
+}
+
+/// An operand that the tensor cores read from the ring.
+class SharedOperand {
+public:
+  SharedOperand(TileProgram &program, StringRef purpose, const OperandSource &source,
+                const std::optional<DirectOperand> &direct)
+      : source(source), transposed(direct && direct->transposed) {
+    if (direct) {
+      ReadOp read = plainReadOf(*source.body);
+      buffer = program.bufferOf(read.getSource());
+      view = direct->view;
+      rounds = read.getType().isF32();
+    } else {
+      packed.emplace(program, purpose, source);
+      buffer = packed->buffer();
+      view = packed->view();
+    }
+  }
+
+  void copy(Builder &b, Value part, AffineExpr batch, AffineExpr row, AffineExpr line,
+            ValueRange symbols, bool multicast) const {
+    Indices point = originOf(*source.body);
+    source.batch.place(point, batch);
+    AffineExpr column = line * (source.depth.terms() * source.depth.width);
+    if (transposed)
+      std::swap(row, column);
+    view.copy(b, buffer, part, point, row, column, symbols, {rounds, multicast});
+  }
+
+  Values termsOf(Builder &b, Value part, int64_t line) const {
+    if (packed)
+      return Values(packed->termsOf(b, part, line));
+    return {transposed ? Value(tile::TransposeOp::create(b, part)) : part};
+  }
+
+  Value loadScale(ElementEmitter &emitter, AffineExpr batch, AffineExpr row) const {
+    return packed ? packed->loadScale(emitter, batch, row) : nullptr;
+  }
+
+private:
+  OperandSource source;
+  bool transposed;
+  bool rounds = false;
+  std::optional<PackedOperand> packed;
+  tile::BufferOp buffer;
+  MatrixView view;
+};
 
 class Emitter {
 public:
@@ -17,30 +77,28 @@ public:
 
   void emit() {
     if (!plan.streams)
-      packedRows.emplace(program, "rows", OperandSource{plan.rowOperand, plan.batch, plan.rows, plan.depth});
-    packedColumns.emplace(program, "columns",
-                          OperandSource{plan.columnOperand, plan.batch, plan.columns, plan.depth,
-                                        plan.order.columnGroup});
-
-    int64_t rowTiles = ceilDiv(plan.rows.size(), plan.order.rows);
-    int64_t columnTiles = ceilDiv(plan.columns.size(), plan.tileColumns);
-    int64_t together = columnTiles > 1 ? std::gcd(rowTiles, kRowTilesTogether) : 1;
-    SmallVector<int64_t> jobs{plan.batch.size(), plan.otherRows.size(), rowTiles / together,
-                              columnTiles, together};
-    plan.crew.addKernel(program, "multiply", productOf(jobs), plan.gpu, plan.persistent);
-    ring = addRing(b, plan.ringDepth, plan.slotParts());
-    job = tile::JobOp::create(b);
-    Indices place = delinearize(b.getAffineSymbolExpr(0), jobs);
-    batch = place[0];
-    otherRow = place[1];
-    firstRow = (place[2] * together + place[4]) * plan.order.rows;
-    firstColumn = place[3] * plan.tileColumns;
-    plan.crew.emitRoles(b, [&] { finish(accumulate()); }, [&] { produce(); });
+      rows.emplace(program, "rows",
+                   OperandSource{plan.rowOperand, plan.batch, plan.rows, plan.depth},
+                   plan.directRows);
+    columns.emplace(program, "columns",
+                    OperandSource{plan.columnOperand, plan.batch, plan.columns, plan.depth,
+                                  plan.order.columnGroup},
+                    plan.directColumns);
+    if (plan.splits > 1)
+      splitSums = program.addScratch("sums",
+                                     {plan.splits, plan.batch.size(), plan.otherRows.size(),
+                                      plan.rows.size(), ceilDiv(plan.columns.size(), 8) * 8},
+                                     b.getF32Type());
+    emitProducts();
+    if (splitSums)
+      addSplitSums();
   }
 
 private:
   /// Symbol 0 is the job, and symbol 1 the stage.
-  AffineExpr firstLine() { return b.getAffineSymbolExpr(1) * plan.linesPerStage; }
+  AffineExpr firstLine() {
+    return (split * plan.stagesPerTile() + b.getAffineSymbolExpr(1)) * plan.linesPerStage;
+  }
 
   Indices pointAt(AffineExpr row) {
     Indices indices = originOf(*plan.rowOperand);
@@ -50,15 +108,48 @@ private:
     return indices;
   }
 
+  TilePlace tilePlace() {
+    return {
+        pointAt(b.getAffineConstantExpr(0)), plan.rows, plan.columns, firstRow, firstColumn, {job}};
+  }
+
+  /// Of the kernel just added.
+  void placeJob(ArrayRef<int64_t> jobs, int64_t tileRows, int64_t tileColumns) {
+    job = tile::JobOp::create(b);
+    Indices place = delinearize(b.getAffineSymbolExpr(0), jobs);
+    split = jobs[0] == 1 ? b.getAffineConstantExpr(0) : place[0];
+    batch = place[1];
+    otherRow = place[2];
+    firstRow = (place[3] * jobs[5] + place[5]) * tileRows;
+    firstColumn = place[4] * tileColumns;
+  }
+
+  void emitProducts() {
+    int64_t rowTiles = ceilDiv(plan.rows.size(), plan.order.rows);
+    int64_t columnTiles = ceilDiv(plan.columns.size(), plan.tileColumns);
+    int64_t together = columnTiles > 1 ? std::gcd(rowTiles, kRowTilesTogether) : 1;
+    SmallVector<int64_t> jobs{plan.splits,         plan.batch.size(), plan.otherRows.size(),
+                              rowTiles / together, columnTiles,       together};
+    plan.crew.addKernel(program, "multiply", productOf(jobs), plan.gpu, plan.persistent);
+    tile::RingOp declared = addRing(b, plan.ringDepth, plan.slotParts());
+    if (plan.inFlight < plan.ringDepth)
+      declared.setInFlight(plan.inFlight);
+    ring = declared;
+    placeJob(jobs, plan.order.rows, plan.tileColumns);
+    plan.crew.emitRoles(b, [&] { finish(accumulate()); }, [&] { produce(); });
+  }
+
   void produce() {
     emitLoop(b, plan.stagesPerTile(), {}, [&](Value stage, ValueRange) {
       Values symbols{job, stage};
       Value slot = tile::AcquireOp::create(b, ring, nullptr);
-      if (packedRows)
-        packedRows->copy(b, partOf(b, slot, 1), batch, firstRow, firstLine(), symbols);
+      if (rows)
+        rows->copy(b, partOf(b, slot, 1), batch, firstRow, firstLine(), symbols,
+                   /*multicast=*/false);
       if (plan.window)
         copyWindow(partOf(b, slot, 1), symbols);
-      packedColumns->copy(b, partOf(b, slot, 0), batch, firstColumn, firstLine(), symbols);
+      columns->copy(b, partOf(b, slot, 0), batch, firstColumn, firstLine(), symbols,
+                    plan.crew.cluster > 1);
       tile::PublishOp::create(b, slot);
       return Values();
     });
@@ -74,52 +165,64 @@ private:
     }
   }
 
-  /// The terms of a stage's lines, side by side in registers. `slot` is needed only by a window.
-  ValueRange streamRows(Value stage, Value slot) {
+  /// A stage's lines, side by side in registers. `slot` is needed only by a window.
+  Value streamRows(Value stage, Value slot) {
     const Depth &depth = plan.depth;
     RankedTensorType type = operandType(b, plan.order.rows, plan.linesPerStage * depth.width,
                                         plan.order.warps, depth.termBytes());
     AffineExpr row = plan.order.row(b.getAffineDimExpr(0));
     AffineExpr across = b.getAffineDimExpr(1);
     Indices indices = pointAt(row);
-    AffineExpr exists = depth.place(indices, firstLine() + across.floorDiv(depth.width), across % depth.width);
+    AffineExpr exists =
+        depth.place(indices, firstLine() + across.floorDiv(depth.width), across % depth.width);
 
     ElementEmitter emitter(program, {type, indices, {job, stage}});
     Value raw = plan.window ? plan.window->load(b, partOf(b, slot, 1), depth, type, row) : nullptr;
     if (raw)
       emitter.bind(plan.window->read(), raw);
     Value values = emitter.evaluate(*plan.rowOperand)[0];
-    if (values != raw || !plan.window->padsWithZeros())
-      values = emitter.zeroUnless(values, exists);
-    return tile::SplitOp::create(b, depth.arithmetic, values).getResults();
+    return values == raw && plan.window->padsWithZeros() ? values
+                                                         : emitter.zeroUnless(values, exists);
   }
 
-  Value multiplyStage(Value stage, Value sums) {
-    // Direct loads start before the wait for the ring.
+  Value multiplyStage(Value stage, Value total) {
     Values streamed;
+    Value factor;
+    auto stream = [&](Value slot) {
+      Value values = streamRows(stage, slot);
+      if (plan.scalesStages)
+        std::tie(values, factor) = scaleRows(b, values);
+      streamed = tile::SplitOp::create(b, plan.depth.arithmetic, values).getResults();
+    };
+    // Loads from global memory start before the wait for the ring.
     if (plan.streams && !plan.window)
-      streamed = streamRows(stage, nullptr);
+      stream(nullptr);
     Value slot = tile::TakeOp::create(b, ring);
     if (plan.window)
-      streamed = streamRows(stage, slot);
+      stream(slot);
 
     SmallVector<Values> rowTerms(plan.linesPerStage);
     for (auto [line, terms] : llvm::enumerate(rowTerms)) {
       auto index = static_cast<int64_t>(line);
       for (Value term : streamed)
         terms.push_back(extractColumns(b, term, index * plan.depth.width, plan.depth.width));
-      if (packedRows)
-        terms = packedRows->termsOf(b, partOf(b, slot, 1), index);
+      if (rows)
+        terms = rows->termsOf(b, partOf(b, slot, 1), index);
     }
+    Value sums = factor ? nullptr : total;
     for (int64_t line = 0; line < plan.linesPerStage; ++line)
-      sums = tile::ProductOp::create(b, sums.getType(), rowTerms[line],
-                                     packedColumns->termsOf(b, partOf(b, slot, 0), line), sums);
+      sums = tile::ProductOp::create(b, total.getType(), rowTerms[line],
+                                     columns->termsOf(b, partOf(b, slot, 0), line), sums);
     tile::ReleaseOp::create(b, slot);
-    return sums;
+    if (!factor)
+      return sums;
+    return arith::AddFOp::create(
+        b, total, multiply(b, sums, tile::BroadcastOp::create(b, sums.getType(), factor)));
   }
 
   Value accumulate() {
-    Value zero = zeroTile(b, accumulatorType(b, plan.order.rows, plan.tileColumns, plan.order.warps));
+    Value zero =
+        zeroTile(b, accumulatorType(b, plan.order.rows, plan.tileColumns, plan.order.warps));
     scf::ForOp loop = emitLoop(b, plan.stagesPerTile(), zero, [&](Value stage, ValueRange carried) {
       return Values{multiplyStage(stage, carried[0])};
     });
@@ -130,22 +233,114 @@ private:
     return loop.getResult(0);
   }
 
+  /// The scales meet first: either alone could take the sum out of range.
+  Value scaleAt(ElementEmitter &emitter, AffineExpr row, AffineExpr column) {
+    Value rowScale = rows ? rows->loadScale(emitter, batch, row) : nullptr;
+    return multiply(b, rowScale, columns->loadScale(emitter, batch, column));
+  }
+
   void finish(Value sums) {
-    TilePlace place{pointAt(b.getAffineConstantExpr(0)), plan.rows, plan.columns, firstRow, firstColumn, {job}};
-    plan.epilogue->emit(program, sums, place, [&](ElementEmitter &emitter, AffineExpr row, AffineExpr column) {
-      // The scales meet first: either alone could take the sum out of range.
-      Value rowScale = packedRows ? packedRows->loadScale(emitter, batch, row) : nullptr;
-      return multiply(b, rowScale, packedColumns->loadScale(emitter, batch, column));
-    });
+    if (splitSums)
+      return forEachPiece(sums, std::gcd<int64_t>(plan.tileColumns, 32), [&](Piece &piece) {
+        piece.emitter.store(piece.sums, SymbolRefAttr::get(splitSums),
+                            {split, batch, otherRow, piece.row, piece.column});
+      });
+    if (plan.splitOutput)
+      return forEachPiece(sums, plan.splitOutput->group, [&](Piece &piece) { storeTerms(piece); });
+    plan.epilogue->emit(program, sums, tilePlace(),
+                        [&](ElementEmitter &emitter, AffineExpr row, AffineExpr column) {
+                          return scaleAt(emitter, row, column);
+                        });
+  }
+
+  /// Some columns of the sums, unscaled.
+  struct Piece {
+    ElementEmitter &emitter;
+    Value sums;
+    AffineExpr row;
+    AffineExpr column;
+    AffineExpr firstColumn;
+  };
+
+  void forEachPiece(Value sums, int64_t width, function_ref<void(Piece &)> use) {
+    for (int64_t first = 0; first < plan.tileColumns; first += width) {
+      Value part = extractColumns(b, sums, first, width);
+      AffineExpr row = plan.order.row(b.getAffineDimExpr(0));
+      AffineExpr column = firstColumn + first + plan.order.column(b.getAffineDimExpr(1));
+      Indices indices = pointAt(row);
+      plan.columns.place(indices, column);
+      ElementEmitter emitter(program, {cast<RankedTensorType>(part.getType()), indices, {job}});
+      row = firstRow + row;
+      Piece piece{emitter, multiply(b, part, scaleAt(emitter, row, column)), row, column,
+                  firstColumn + first};
+      use(piece);
+    }
+  }
+
+  /// Evaluates the epilogue on one group of columns, and stores it in the SplitFormat.
+  void storeTerms(Piece &piece) {
+    const SplitFormat &format = *plan.splitOutput;
+    const KernelRegion::Output &output = plan.region.outputs()[0];
+    piece.emitter.bind(plan.region.mainOps().back()->getResult(0), piece.sums);
+    auto [scaled, factor] = scaleRows(b, piece.emitter.tileOf(output.value));
+    ValueRange terms = tile::SplitOp::create(b, format.arithmetic, scaled).getResults();
+
+    MatrixView view = *plan.outputView();
+    AffineExpr rowStart = view.start.replaceDims(tilePlace().point) + piece.row * view.rowStride;
+    Conditions inside{view.rows - 1 - piece.row, view.columns - 1 - piece.firstColumn};
+    AffineExpr line =
+        (rowStart + piece.column.floorDiv(format.width) * format.width) * std::ssize(terms);
+    for (auto [number, term] : llvm::enumerate(terms))
+      piece.emitter.store(term, output.buffer,
+                          {line + piece.column % format.width + number * format.width}, inside);
+    ElementEmitter(program, {cast<RankedTensorType>(factor.getType()), {}, {job}})
+        .store(factor, SymbolRefAttr::get(program.scalesOf(plan.region.op()->getResult(0))),
+               {piece.firstColumn.floorDiv(format.group), rowStart.floorDiv(format.rowLength)},
+               inside);
+  }
+
+  /// In a fixed order, so that results repeat.
+  void addSplitSums() {
+    int64_t width = balancedColumns(plan.columns.size(), kAddedColumns);
+    SmallVector<int64_t> jobs{1,
+                              plan.batch.size(),
+                              plan.otherRows.size(),
+                              ceilDiv(plan.rows.size(), kWarpgroupRows),
+                              ceilDiv(plan.columns.size(), width),
+                              1};
+    program.addKernel("add", productOf(jobs), tile::kWarpgroupWarps);
+    placeJob(jobs, kWarpgroupRows, width);
+    RankedTensorType type = accumulatorType(b, kWarpgroupRows, width, tile::kWarpgroupWarps);
+    int64_t trips = ceilDiv(plan.splits, kAddedAtOnce);
+    int64_t atOnce = ceilDiv(plan.splits, trips);
+    Value sums = emitLoop(b, trips, zeroTile(b, type), [&](Value trip, ValueRange carried) {
+                   ElementEmitter emitter(program, {type, {}, {job, trip}});
+                   Values parts;
+                   for (int64_t index = 0; index < atOnce; ++index)
+                     parts.push_back(
+                         emitter.load(splitSums, {b.getAffineSymbolExpr(1) * atOnce + index, batch,
+                                                  otherRow, firstRow + b.getAffineDimExpr(0),
+                                                  firstColumn + b.getAffineDimExpr(1)}));
+                   Value total = carried[0];
+                   for (Value part : parts)
+                     total = arith::AddFOp::create(b, total, part);
+                   return Values{total};
+                 }).getResult(0);
+    Epilogue(plan.region, OutputOrder::of(plan.region, plan.rows, plan.columns),
+             {kWarpgroupRows, tile::kWarpgroupWarps}, width, /*registers=*/128, /*restage=*/false)
+        .emit(program, sums, tilePlace(),
+              [](ElementEmitter &, AffineExpr, AffineExpr) { return Value(); });
   }
 
   const ContractionPlan &plan;
   TileProgram &program;
   Builder &b;
-  std::optional<PackedOperand> packedRows;
-  std::optional<PackedOperand> packedColumns;
+  std::optional<SharedOperand> rows;
+  std::optional<SharedOperand> columns;
+  tile::BufferOp splitSums;
   Value ring;
   Value job;
+  AffineExpr split;
   AffineExpr batch;
   AffineExpr otherRow;
   AffineExpr firstRow;
@@ -154,15 +349,16 @@ private:
 
 } // namespace
 
-int64_t ContractionPlan::stagesPerTile() const { return ceilDiv(depth.lines(), linesPerStage); }
+int64_t ContractionPlan::stagesPerTile() const {
+  return ceilDiv(ceilDiv(depth.lines(), linesPerStage), splits);
+}
 
 SmallVector<Type> ContractionPlan::slotParts() const {
-  MLIRContext *context = rowOperand->getContext();
-  SmallVector<Type> parts{depth.sharedType(context, tileColumns, linesPerStage)};
+  SmallVector<Type> parts{partFor(*this, directColumns, tileColumns)};
   if (window)
     parts.push_back(window->sharedType(depth, order.rows, linesPerStage / window->taps()));
   if (!streams)
-    parts.push_back(depth.sharedType(context, order.rows, linesPerStage));
+    parts.push_back(partFor(*this, directRows, order.rows));
   return parts;
 }
 

@@ -3,6 +3,8 @@
 
 #include "../Workload.h"
 #include "ContractionPlan.h"
+#include "Packing.h"
+#include "TileCost.h"
 
 #include "kix/Families/TensorFamilies.h"
 
@@ -13,6 +15,10 @@ namespace {
 
 /// For addresses, ring positions and loop counters.
 constexpr int64_t kSpareRegisters = 40;
+/// Packing costs a pass over the operand, and streaming slows each product a little. So packing
+/// pays from this many columns on: for three f16 products, and for other arithmetics.
+constexpr int64_t kColumnsThatRepaySplitting = 2560;
+constexpr int64_t kColumnsThatRepayPacking = 512;
 
 /// The reads that differ along both the rows and the depth, and so make up an operand's traffic.
 SmallVector<ReadOp> largeReads(Region &body, const ProductDims &dims) {
@@ -26,42 +32,70 @@ SmallVector<ReadOp> largeReads(Region &body, const ProductDims &dims) {
   });
 }
 
+/// Whether an operand takes each element several times, as a convolution's taps do.
+bool repeats(Region &body) {
+  int64_t elements = 0;
+  for (ReadOp read : body.getOps<ReadOp>())
+    elements += Access::of(read).footprint / elementBytesOf(read.getSource());
+  return elements != 0 && distinctPointsOf(body) * 2 >= elements * 3;
+}
+
+std::optional<DirectOperand> findDirect(Region &body, const DimGroup &side, const DimGroup &depth) {
+  ReadOp read = plainReadOf(body);
+  if (std::optional<MatrixView> view = MatrixView::of(read, side, depth))
+    return DirectOperand{*view};
+  std::optional<MatrixView> view = MatrixView::of(read, depth, side);
+  return view && !read.getType().isF32() ? std::optional(DirectOperand{*view, true}) : std::nullopt;
+}
+
 class Planner {
 public:
   Planner(const KernelRegion &region, const FamilyOptions &options, KnobSet &knobs)
       : op(cast<ContractOp>(region.mainOps().front())), options(options), knobs(knobs),
-        plan(std::make_unique<ContractionPlan>(region, options.gpu)) {}
+        plan(std::make_unique<ContractionPlan>(region, options.gpu)),
+        element(emittedValues(op.getLhs())[0].getType()), whole(FoldDemands::of(region.op()).whole),
+        isAccurate(options.precision == Precision::Fp32 ||
+                   (options.precision == Precision::Eager &&
+                    op.getProductClass() == ProductClass::Matmul)) {}
 
   std::unique_ptr<KernelPlan> run() {
     chooseOperands();
     chooseDepth();
     chooseTile();
+    chooseDirect();
+    chooseOrder();
     chooseRing();
     return std::move(plan);
   }
 
 private:
+  bool prefersStreaming(const ProductDims &written) {
+    bool lhsIsLarger = written.rows.size() >= written.columns.size();
+    Region &larger = lhsIsLarger ? op.getLhs() : op.getRhs();
+    ProductDims seen = lhsIsLarger ? written : ProductDims::of(op.getRhs(), op.getLhs());
+    if (!element.isF32() && findDirect(larger, seen.rows, seen.depth))
+      return false;
+    SmallVector<ReadOp> large = largeReads(larger, seen);
+    if (large.size() != 1 || costOf(larger) > 8 || !Window::find(large[0], seen))
+      return seen.columns.size() <= 128;
+    bool splitsToF16 = isAccurate && options.precision != Precision::Fp32;
+    return seen.columns.size() <
+           (splitsToF16 ? kColumnsThatRepaySplitting : kColumnsThatRepayPacking);
+  }
+
   void chooseOperands() {
-    // Packing costs a pass over the operand, which pays only if many columns then share it. It
-    // would also write out a convolution's input once for each tap.
+    // Packing would write out a convolution's input once for each tap.
     ProductDims written = ProductDims::of(op.getLhs(), op.getRhs());
     bool lhsIsLarger = written.rows.size() >= written.columns.size();
-    bool isNarrow = std::min(written.rows.size(), written.columns.size()) <= 128;
-    auto repeats = [](Region &body) {
-      int64_t elements = 0;
-      for (ReadOp read : body.getOps<ReadOp>())
-        elements += Access::of(read).footprint / elementBytesOf(read.getSource());
-      return elements != 0 && distinctPointsOf(body) * 2 >= elements * 3;
-    };
     bool lhsRepeats = repeats(op.getLhs());
     bool rhsRepeats = repeats(op.getRhs());
     bool convolves = lhsRepeats || rhsRepeats;
-    StringRef feed = isNarrow || convolves ? "streamed" : "packed";
+    StringRef feed = convolves || prefersStreaming(written) ? "streamed" : "packed";
     plan->streams = knobs.choice("feed", feed, {"packed", "streamed"},
                                  convolves ? ArrayRef(feed) : ArrayRef<StringRef>()) == "streamed";
 
     bool lhsIsRows = lhsRepeats != rhsRepeats ? lhsRepeats : lhsIsLarger;
-    if (!plan->streams)
+    if (!plan->streams && std::min(written.rows.size(), written.columns.size()) >= kWarpgroupRows)
       lhsIsRows = !OutputOrder::of(plan->region, written.rows, written.columns).alongRows;
     StringRef side = lhsIsRows ? "lhs" : "rhs";
     lhsIsRows = knobs.choice("rows", side, {"lhs", "rhs"}, side) == "lhs";
@@ -88,8 +122,8 @@ private:
       return;
     // Tiles and lines end with the window's axes, which must not be so short as to waste them.
     std::optional<Window> window = Window::find(reads[0], dims);
-    auto fills = [](int64_t part, int64_t whole, int64_t unit) {
-      return part == whole || part * 4 >= ceilDiv(part, unit) * unit * 3;
+    auto fills = [](int64_t part, int64_t all, int64_t unit) {
+      return part == all || part * 4 >= ceilDiv(part, unit) * unit * 3;
     };
     if (!window || !fills(window->rows().size(), dims.rows.size(), kWarpgroupRows) ||
         !fills(window->lineDepth().size(), dims.depth.size(), 8))
@@ -97,7 +131,7 @@ private:
     if (plan->region.kind() == RegionKind::ContractFolds &&
         window->rows().size() != dims.rows.size())
       return;
-    if (holdsMatrix && dims.rows.size() > 128)
+    if (holdsMatrix && dims.rows.size() > 128 && (!window->runsAlongRows() || window->taps() > 1))
       return;
     plan->window = window;
     plan->rows = window->rows();
@@ -106,9 +140,10 @@ private:
   }
 
   void chooseDepth() {
-    element = emittedValues(op.getLhs())[0].getType();
-    tile::Arithmetic arithmetic =
-        chooseArithmetic(knobs, options.precision, op.getProductClass(), element, !plan->streams);
+    // Scaling a streamed operand takes longer than one f16 product saves over a TF32 one.
+    tile::Arithmetic arithmetic = chooseArithmetic(knobs, options.precision, op.getProductClass(),
+                                                   element, !plan->streams || isAccurate);
+    plan->scalesStages = plan->streams && needsScaling(arithmetic, element);
     DimGroup inner = dims.depth;
     if (plan->window) {
       inner = plan->window->lineDepth();
@@ -126,113 +161,139 @@ private:
       depth.width = std::min<int64_t>(depth.width, 32);
 
     // The tensor cores truncate as they add, so the error grows with the length of a run.
-    int64_t run = depth.terms() == 1       ? (element.isF32() ? 2048 : 8192)
-                  : depth.termBytes() == 4 ? 64
-                                           : 128;
+    int64_t run = depth.terms() == 1                             ? (element.isF32() ? 2048 : 8192)
+                  : depth.termBytes() == 4 || plan->scalesStages ? 64
+                                                                 : 128;
     SmallVector<int64_t> runs{run};
     if (depth.terms() == 2)
-      runs = {64, 128, 256};
+      runs = plan->scalesStages ? SmallVector<int64_t>{32, 64} : SmallVector<int64_t>{64, 128, 256};
     promoteAfter =
         knobs.integer("promote", run, {0, 32, 64, 128, 256, 512, 1024, 2048, 4096, 8192}, runs);
-    if (promoteAfter >= depth.lines() * depth.width)
+    if (promoteAfter >= depth.lines() * depth.width && !plan->scalesStages)
       promoteAfter = 0;
   }
 
-  /// For a streamed operand: a thread's raw values and their terms, for one line and 64 rows.
+  /// For a streamed operand: a thread's raw values and their terms, for 64 rows.
   int64_t operandRegisters(int64_t width) const {
     if (!plan->streams)
       return 0;
     const Depth &depth = plan->depth;
     int64_t values = width / 2;
     int64_t terms = values * depth.terms() * depth.termBytes() / 4;
+    int64_t small =
+        std::ssize(llvm::to_vector(plan->rowOperand->getOps<ReadOp>())) - std::ssize(reads);
     if (plan->window)
-      return (terms + values / 2) * plan->window->taps() + smallReads() * width / 4;
+      return (terms + values / 2) * plan->window->taps() + small * width / 4;
     // Each direct load may need an address of its own.
-    return std::max(terms, values) + values * std::ssize(reads) + smallReads() * width / 4;
+    return std::max(terms, values) + values * std::ssize(reads) + small * width / 4;
   }
 
-  int64_t smallReads() const {
-    return std::ssize(llvm::to_vector(plan->rowOperand->getOps<ReadOp>())) - std::ssize(reads);
+  /// For warpgroups that each hold `blocks` of 64 rows, and stream `width` of the depth at once.
+  int64_t columnsThatFit(int64_t blocks, int64_t width) const {
+    int64_t copies = promoteAfter != 0 || plan->scalesStages ? 2 : 1;
+    int64_t free =
+        plan->crew.consumerRegisters() - kSpareRegisters - blocks * operandRegisters(width);
+    return std::min(free * 2 / (blocks * copies), plan->crew.mostColumns());
   }
 
-  int64_t jobsWith(int64_t rows, int64_t columns) const {
-    return plan->batch.size() * plan->otherRows.size() * ceilDiv(plan->rows.size(), rows) *
-           ceilDiv(plan->columns.size(), columns);
+  TileShape defaultTile() const {
+    const Depth &depth = plan->depth;
+    TileCost cost{plan->batch.size() * plan->otherRows.size(),
+                  plan->rows.size(),
+                  plan->columns.size(),
+                  depth,
+                  plan->streams,
+                  plan->scalesStages,
+                  options.gpu.sms};
+    // Loads from global memory are hidden only by other warps, so they want several small CTAs.
+    if (wantsSmallCtas())
+      cost.sms *= 3;
+    int64_t width =
+        plan->scalesStages && plan->window ? 64 / plan->window->taps() : depth.leastWidth();
+    return cost.fastest(
+        [&](int64_t rows) {
+          return wantsSmallCtas() && rows > kWarpgroupRows
+                     ? 0
+                     : columnsThatFit(ceilDiv(rows, 2 * kWarpgroupRows), width);
+        },
+        /*maySplit=*/whole == 0);
+  }
+
+  bool wantsSmallCtas() const {
+    int64_t copies = promoteAfter != 0 || plan->scalesStages ? 2 : 1;
+    return plan->streams && !plan->window && plan->columns.size() * copies <= 128;
   }
 
   void chooseTile() {
     Crew &crew = plan->crew;
     Depth &depth = plan->depth;
-    int64_t copies = promoteAfter != 0 ? 2 : 1;
-    int64_t sms = options.gpu.sms;
-
-    // Direct loads are hidden only by other warps, so they want several small CTAs.
-    bool isDirect = plan->streams && !plan->window;
-    int64_t sumsFor64 = std::min<int64_t>(plan->columns.size(), 256) / 2 * copies;
-    int64_t rows = plan->streams && sumsFor64 <= 64 && !isDirect ? 256 : 128;
-    int64_t columns = 256;
-    int64_t occupancy = 1;
-    if (isDirect && sumsFor64 <= 64) {
-      rows = kWarpgroupRows;
-      occupancy = 3;
-    }
-    auto wastes = [&](int64_t count) {
-      return ceilDiv(plan->rows.size(), count) * count * 7 >
-             ceilDiv(plan->rows.size(), 64) * 64 * 8;
-    };
-    while (rows > 128 && (jobsWith(rows, columns) < 2 * sms || wastes(rows)))
-      rows /= 2;
-    if (jobsWith(rows, columns) < sms)
-      columns = 128;
-    if (jobsWith(rows, columns) < sms || wastes(rows))
-      rows = kWarpgroupRows;
-    while (columns > 32 && jobsWith(rows, columns) * 2 <= sms)
-      columns /= 2;
-
-    rows = knobs.integer("tile_rows", rows, {64, 128, 256});
-    columns = knobs.integer(
-        "tile_columns", columns, {8, 16, 32, 48, 64, 96, 128, 192, 256},
-        llvm::filter_to_vector(ArrayRef<int64_t>{32, 64, 128, 192, 256}, [&](int64_t count) {
-          return count < plan->columns.size() && count * 4 >= columns;
-        }));
+    TileShape best = defaultTile();
+    int64_t rows = knobs.integer("tile_rows", best.rows, {64, 128, 256});
+    int64_t columns =
+        knobs.integer("tile_columns", best.columns, kTileColumns,
+                      llvm::filter_to_vector(ArrayRef(kTileColumns), [&](int64_t count) {
+                        return count < 2 * plan->columns.size() && count * 2 >= best.columns &&
+                               count <= best.columns * 2;
+                      }));
+    plan->splits = knobs.integer("splits", best.splits, kSplits,
+                                 llvm::filter_to_vector(ArrayRef(kSplits), [&](int64_t count) {
+                                   return count == best.splits ||
+                                          (best.splits > 1 && count * 2 >= best.splits &&
+                                           count <= best.splits * 2);
+                                 }));
     crew.warpgroups = std::min(knobs.integer("warpgroups", 2, {1, 2}), rows / kWarpgroupRows);
-    crew.occupancy = knobs.integer("occupancy", occupancy, {1, 2, 3, 4});
+    crew.occupancy = knobs.integer("occupancy", wantsSmallCtas() ? 3 : 1, {1, 2, 3, 4});
+    crew.turns = knobs.flag("turns", plan->streams && plan->window && plan->columns.size() > 64);
     int64_t blocks = std::min<int64_t>(rows / kWarpgroupRows / crew.warpgroups, 2);
 
     // Give up CTAs, then rows, until at least a narrow tile fits the registers.
-    auto columnsThatFit = [&](int64_t width) {
-      int64_t free = crew.consumerRegisters() - kSpareRegisters - blocks * operandRegisters(width);
-      return std::min(free * 2 / (blocks * copies), crew.mostColumns());
-    };
     int64_t wanted = balancedColumns(plan->columns.size(), columns);
-    while (columnsThatFit(depth.leastWidth()) < std::min<int64_t>(wanted, 64) &&
+    while (columnsThatFit(blocks, depth.leastWidth()) < std::min<int64_t>(wanted, 64) &&
            crew.occupancy * blocks > 1)
       --(crew.occupancy > 1 ? crew.occupancy : blocks);
-    plan->tileColumns = balancedColumns(plan->columns.size(),
-                                        std::min(columns, columnsThatFit(depth.leastWidth())));
-    while (depth.width > depth.leastWidth() && columnsThatFit(depth.width) < plan->tileColumns)
-      depth.width /= 2;
+    plan->tileColumns = balancedColumns(
+        plan->columns.size(), std::min(columns, columnsThatFit(blocks, depth.leastWidth())));
     if (whole != 0) {
       plan->tileColumns = balancedColumns(plan->columns.size(), 128);
+      plan->splits = 1;
       crew.occupancy = 1;
       crew.warpgroups = 2;
       blocks = holdsMatrix ? ceilToPowerOfTwo(ceilDiv(plan->rows.size(), 128)) : 1;
-      depth.width = depth.leastWidth();
     }
+    while (depth.width > depth.leastWidth() &&
+           columnsThatFit(blocks, depth.width) < plan->tileColumns)
+      depth.width /= 2;
     plan->order = {blocks * crew.warpgroups * kWarpgroupRows, crew.consumerWarps()};
 
-    plan->linesPerStage = plan->window ? plan->window->taps() : 1;
-    bool hasRoom = columnsThatFit(2 * depth.width) >= plan->tileColumns;
-    if (plan->streams && plan->linesPerStage == 1 && depth.lines() % 2 == 0 && hasRoom &&
-        depth.width < 32)
-      plan->linesPerStage = 2;
-    chooseOrder();
+    // Each stage ends in a wait, and if it is scaled, in a promotion too.
+    int64_t taps = plan->window ? plan->window->taps() : 1;
+    int64_t longest = !plan->streams                            ? 0
+                      : plan->scalesStages && promoteAfter != 0 ? promoteAfter
+                                                                : 32;
+    auto wastes = [&](int64_t lines) {
+      return ceilDiv(depth.lines(), lines) * lines * 8 > depth.lines() * 9;
+    };
+    plan->linesPerStage = taps;
+    for (int64_t lines = 2 * taps; lines * depth.width <= std::min<int64_t>(longest, 128);
+         lines *= 2)
+      if (!wastes(lines) && columnsThatFit(blocks, lines / taps * depth.width) >= plan->tileColumns)
+        plan->linesPerStage = lines;
+  }
+
+  void chooseDirect() {
+    const Depth &depth = plan->depth;
+    bool needsNoWork = !element.isF32() || depth.arithmetic == tile::Arithmetic::Tf32;
+    if (plan->streams || !needsNoWork || !knobs.flag("direct", true))
+      return;
+    plan->directRows = findDirect(*plan->rowOperand, dims.rows, dims.depth);
+    plan->directColumns = findDirect(*plan->columnOperand, dims.columns, dims.depth);
+    if (plan->directColumns && plan->directColumns->transposed && plan->tileColumns % 16 != 0)
+      plan->directColumns.reset();
   }
 
   /// Permutes rows, columns and depth so that each thread's accesses are vectors.
   void chooseOrder() {
     OutputOrder output = OutputOrder::of(plan->region, plan->rows, plan->columns);
-    bool restage = knobs.flag("restage", !output.wholeSectors);
     std::optional<unsigned> fastest =
         reads.empty() ? std::nullopt : Access::of(reads[0]).fastestDim();
     bool alongRows =
@@ -241,47 +302,94 @@ private:
     if (plan->streams && !alongRows)
       plan->depth.shareGroup =
           plan->window ? plan->depth.width : std::min<int64_t>(plan->depth.width, 16);
-    if (!restage && !output.alongRows && output.vector == 4 && plan->tileColumns % 16 == 0)
+    bool mayGather = !output.alongRows && output.vector == 4 && plan->tileColumns % 16 == 0 &&
+                     !plan->directColumns;
+    // Unless they are gathered, a warp's neighbouring sums are 8, and 2-byte ones fill no sector.
+    bool isNarrow = elementBytesOf(plan->region.outputs()[0].value) < 4 && !mayGather;
+    bool restage = knobs.flag("restage", !output.wholeSectors || isNarrow);
+    if (!restage && mayGather)
       plan->order.columnGroup = 16;
     plan->epilogue.emplace(plan->region, output, plan->order, plan->tileColumns,
                            plan->crew.consumerRegisters(), restage);
   }
 
   void chooseRing() {
+    Crew &crew = plan->crew;
     int64_t stages = knobs.integer("stages", 6, {2, 3, 4, 5, 6, 8, 12}, {3, 4, 6, 8});
     plan->persistent = knobs.flag("persistent", true);
     auto slotsThatFit = [&] {
-      return (plan->crew.sharedBytes(options.gpu) - plan->epilogue->sharedBytes()) /
+      return (crew.sharedBytes(options.gpu) - plan->epilogue->sharedBytes()) /
              slotBytes(plan->slotParts());
     };
     Depth &depth = plan->depth;
+    int64_t taps = plan->window ? plan->window->taps() : 1;
+    while (slotsThatFit() < std::min<int64_t>(stages, 3) && plan->linesPerStage > taps)
+      plan->linesPerStage /= 2;
     while (slotsThatFit() < std::min<int64_t>(stages, 3) && depth.width > depth.leastWidth()) {
       depth.width /= 2;
       depth.shareGroup = std::min(depth.shareGroup, depth.width);
     }
-    while (slotsThatFit() < 2 && plan->crew.occupancy > 1)
-      --plan->crew.occupancy;
+    while (slotsThatFit() < 2 && crew.occupancy > 1)
+      --crew.occupancy;
     plan->ringDepth = std::min(stages, slotsThatFit());
     if (plan->ringDepth < (plan->streams ? 1 : 2))
       (void)knobs.reject("its ring does not fit shared memory; lower tile_rows or tile_columns");
-    if (promoteAfter != 0)
+    plan->inFlight =
+        std::min(knobs.integer("in_flight", 12, {1, 2, 3, 4, 12}, {3, 12}), plan->ringDepth);
+    if (promoteAfter != 0 && !plan->scalesStages)
       plan->promoteEvery = std::max<int64_t>(promoteAfter / (plan->linesPerStage * depth.width), 1);
+    plan->splits = ceilDiv(ceilDiv(depth.lines(), plan->linesPerStage), plan->stagesPerTile());
+
+    // Two tiles, one below the other, take the same columns.
+    int64_t rowTiles = ceilDiv(plan->rows.size(), plan->order.rows);
+    bool isWide = plan->tileColumns >= 128 && plan->columns.size() > plan->tileColumns;
+    if (knobs.flag("multicast", isWide) && rowTiles % 2 == 0 && plan->tileColumns % 16 == 0 &&
+        crew.occupancy == 1 && options.gpu.sms > 1)
+      crew.cluster = 2;
+    crew.queues = knobs.flag("queue", plan->columns.size() <= plan->tileColumns);
   }
 
   ContractOp op;
   const FamilyOptions &options;
   KnobSet &knobs;
   std::unique_ptr<ContractionPlan> plan;
+  Type element;
+  /// What the epilogue's folds need in one tile: the columns, or all of the matrix.
+  DimSet whole;
+  bool holdsMatrix = false;
+  /// Whether the policy asks for fp32's accuracy.
+  bool isAccurate;
   ProductDims dims;
   SmallVector<ReadOp> reads;
-  Type element;
   int64_t promoteAfter = 0;
-  /// What the epilogue's folds need in one tile: the columns, or all of the matrix.
-  DimSet whole = FoldDemands::of(plan->region.op()).whole;
-  bool holdsMatrix = false;
 };
 
 } // namespace
+
+std::optional<MatrixView> ContractionPlan::outputView() const {
+  const KernelRegion::Output &output = region.outputs()[0];
+  Value result = region.op()->getResult(0);
+  AffineExpr offset = linearize(output.map.getResults(), extentsOf(result), result.getContext());
+  return MatrixView::of(simplify(offset, Ranges::ofShape(extentsOf(output.value))),
+                        elementsOf(result), rows, columns);
+}
+
+bool ContractionPlan::storeSplit(SplitFormat &format) {
+  int64_t length = columns.size();
+  if (region.kind() != RegionKind::Contract || region.outputs().size() != 1 || splits != 1 ||
+      directColumns || format.rowLength % length != 0 || length % format.group != 0 ||
+      tileColumns < format.group)
+    return false;
+  std::optional<MatrixView> view = outputView();
+  if (!view || !view->rowsStartAtMultiplesOf(length))
+    return false;
+  format.rowLength = length;
+  splitOutput = format;
+  tileColumns = tileColumns / format.group * format.group;
+  order.columnGroup = std::min<int64_t>(format.width, 32);
+  return true;
+}
+
 } // namespace kix::contraction
 
 const kix::Family kix::contractionFamily{

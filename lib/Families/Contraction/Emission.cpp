@@ -11,7 +11,9 @@ constexpr int64_t kRegistersPerLane = 512;
 constexpr int64_t kMostRegisters = 248;
 /// What the driver reserves for each CTA.
 constexpr int64_t kReservedSharedBytes = 1024;
-constexpr int64_t kBarrierBytes = 256;
+constexpr int64_t kBarrierBytes = 384;
+/// For each CTA. With fewer, none falls far behind.
+constexpr int64_t kJobsWorthAQueue = 4;
 
 Value indexConstant(Builder &b, int64_t value) { return arith::ConstantIndexOp::create(b, value); }
 
@@ -79,6 +81,18 @@ scf::ForOp emitLoop(Builder &b, int64_t trips, ValueRange initial, LoopBody body
   return emitLoop(b, begin, end, indexConstant(b, 1), initial, body);
 }
 
+/// With a kernel that sets it to zero.
+static tile::BufferOp addCounter(TileProgram &program) {
+  Builder &b = program.builder();
+  tile::BufferOp counter = program.addScratch("queue", {1}, b.getI32Type());
+  program.addKernel("reset", 1, tile::kWarpgroupWarps);
+  Type type = tile::tileType({1}, b.getI32Type(),
+                             tile::Layout::blocked({1}, {0}, 1, tile::kWarpgroupWarps));
+  tile::StoreOp::create(b, zeroTile(b, type), counter.getSymName(), b.getMultiDimIdentityMap(1),
+                        ValueRange(), nullptr);
+  return counter;
+}
+
 int64_t Crew::warps() const {
   return consumerWarps() + (reallocates() ? tile::kWarpgroupWarps : producerWarps);
 }
@@ -96,26 +110,36 @@ int64_t Crew::consumerRegisters() const {
 int64_t Crew::mostColumns() const { return std::min<int64_t>((entryRegisters() - 32) * 2, 256); }
 
 int64_t Crew::sharedBytes(const Gpu &gpu) const {
-  return (gpu.sharedBytesPerCta + kReservedSharedBytes) / occupancy - kReservedSharedBytes - kBarrierBytes;
+  return (gpu.sharedBytesPerCta + kReservedSharedBytes) / occupancy - kReservedSharedBytes -
+         kBarrierBytes;
 }
 
-tile::KernelOp Crew::addKernel(TileProgram &program, StringRef purpose, int64_t jobs, const Gpu &gpu,
-                               bool persistent) const {
+tile::KernelOp Crew::addKernel(TileProgram &program, StringRef purpose, int64_t jobs,
+                               const Gpu &gpu, bool persistent) const {
+  tile::BufferOp counter;
+  if (queues && persistent && cluster == 1 && jobs > kJobsWorthAQueue * gpu.sms * occupancy)
+    counter = addCounter(program);
   tile::KernelOp kernel = program.addKernel(purpose, jobs, warps());
+  if (counter)
+    kernel->setAttr("queue", SymbolRefAttr::get(counter));
   kernel.setOccupancy(occupancy);
+  if (cluster > 1)
+    kernel.setCluster(cluster);
   if (persistent)
-    kernel.setCtas(gpu.sms * occupancy);
+    kernel.setCtas(gpu.sms / cluster * cluster * occupancy);
   return kernel;
 }
 
 void Crew::emitRoles(Builder &b, function_ref<void()> consume, function_ref<void()> produce) const {
   auto emitRole = [&](int64_t warps, int64_t registers, function_ref<void()> body) {
-    auto role = tile::RoleOp::create(b, warps, reallocates() ? std::optional(registers) : std::nullopt);
+    auto role =
+        tile::RoleOp::create(b, warps, reallocates() ? std::optional(registers) : std::nullopt);
     OpBuilder::InsertionGuard guard(b);
     b.setInsertionPointToStart(role.getBody());
     body();
+    return role;
   };
-  emitRole(consumerWarps(), consumerRegisters(), consume);
+  emitRole(consumerWarps(), consumerRegisters(), consume).setTurns(turns && warpgroups > 1);
   emitRole(producerWarps, producerRegisters(), produce);
 }
 

@@ -39,6 +39,13 @@ struct Crew {
   int64_t occupancy = 1;
   /// One warp starts TMA copies. Copying by threads takes four.
   int64_t producerWarps = 1;
+  /// Whether a producer of one warp may copy a few values by threads, and needs registers for that.
+  bool copiesScales = false;
+  /// Whether the warpgroups take turns at the tensor cores.
+  bool turns = false;
+  int64_t cluster = 1;
+  /// Whether persistent CTAs with many jobs each draw them from a counter, in order.
+  bool queues = false;
 
   int64_t consumerWarps() const { return warpgroups * tile::kWarpgroupWarps; }
   int64_t consumerRegisters() const;
@@ -56,7 +63,7 @@ struct Crew {
 private:
   /// Whether the producer's registers are handed to the consumers.
   bool reallocates() const { return warpgroups * occupancy == 2; }
-  int64_t producerRegisters() const { return producerWarps == 1 ? 24 : 56; }
+  int64_t producerRegisters() const { return producerWarps > 1 ? 56 : copiesScales ? 40 : 24; }
   int64_t warps() const;
   int64_t entryRegisters() const;
 };

@@ -49,9 +49,10 @@ public:
       return;
     }
     Value none = zeroTile(b, tile::reducedType(storeType, kAlongRow));
-    Value largest = emitLoop(b, lineBlocks, none, [&](Value block, ValueRange carried) {
-      return Values{arith::MaximumFOp::create(b, carried[0], largestIn(evaluate(block)))};
-    }).getResult(0);
+    Value largest =
+        emitLoop(b, lineBlocks, none, [&](Value block, ValueRange carried) {
+          return Values{arith::MaximumFOp::create(b, carried[0], largestIn(evaluate(block)))};
+        }).getResult(0);
     Value scale = findScale(largest);
     emitLoop(b, lineBlocks, {}, [&](Value block, ValueRange) {
       store(block, evaluate(block), scale);
@@ -68,8 +69,9 @@ private:
     int64_t elements = perThread * warps * tile::kWarpSize;
     int64_t rows = ceilToPowerOfTwo(lines.getShape()[1]);
 
-    int64_t count = std::min(ceilToPowerOfTwo(depth.lines()),
-                             elements / depth.width / (transposes ? std::min<int64_t>(rows, 32) : 1));
+    int64_t count =
+        std::min(ceilToPowerOfTwo(depth.lines()),
+                 elements / depth.width / (transposes ? std::min<int64_t>(rows, 32) : 1));
     count = std::max<int64_t>(count, 1);
     // Whole rows need not be a power of two, if they still spread over a warp's lanes.
     if (int64_t step = 128 / depth.width; count >= depth.lines() && count > step)
@@ -98,11 +100,13 @@ private:
     Value values = emitter.zeroUnless(emitter.evaluate(*source.body)[0], exists);
     if (loadType == storeType)
       return values;
-    return tile::ConvertOp::create(b, tile::withElement(storeType, getElementTypeOrSelf(values)), values);
+    return tile::ConvertOp::create(b, tile::withElement(storeType, getElementTypeOrSelf(values)),
+                                   values);
   }
 
   Value largestIn(Value values) {
-    return tile::ReduceOp::create(b, tile::Combiner::Max, math::AbsFOp::create(b, values), kAlongRow);
+    return tile::ReduceOp::create(b, tile::Combiner::Max, math::AbsFOp::create(b, values),
+                                  kAlongRow);
   }
 
   /// Stores the inverse for the epilogue, and returns the scale.
@@ -115,8 +119,8 @@ private:
 
   void store(Value block, Value values, Value scale) {
     ElementEmitter emitter(program, {storeType, {}, {job, block}});
-    storeLines(program, emitter, lines, source.depth, multiply(b, values, scale), batch, row, line(),
-               b.getAffineDimExpr(2));
+    storeLines(program, emitter, lines, source.depth, multiply(b, values, scale), batch, row,
+               line(), b.getAffineDimExpr(2));
   }
 
   TileProgram &program;
@@ -139,11 +143,18 @@ PackedOperand::PackedOperand(TileProgram &program, StringRef purpose, const Oper
     : depth(source.depth) {
   MLIRContext *context = source.body->getContext();
   int64_t batches = source.batch.size();
-  auto rows = static_cast<int64_t>(llvm::alignTo(source.rows.size(), std::max<int64_t>(source.rowGroup, 1)));
+  auto rows = static_cast<int64_t>(
+      llvm::alignTo(source.rows.size(), std::max<int64_t>(source.rowGroup, 1)));
   lines = program.addScratch(purpose, {batches, rows, depth.lines() * depth.terms() * depth.width},
                              tile::termType(depth.arithmetic, context));
   if (needsScaling(depth.arithmetic, emittedValues(*source.body)[0].getType()))
-    scales = program.addScratch((purpose + "_scales").str(), {batches, rows}, Float32Type::get(context));
+    scales =
+        program.addScratch((purpose + "_scales").str(), {batches, rows}, Float32Type::get(context));
+  Indices dims = llvm::map_to_vector(source.batch.dims,
+                                     [&](unsigned dim) { return getAffineDimExpr(dim, context); });
+  int64_t length = lines.getShape()[2];
+  matrix = {linearize(dims, source.batch.extents, context) * (rows * length), rows, length, length,
+            batches * rows * length};
   Packer(program, source, lines, scales).emit(("pack_" + purpose).str());
 }
 
@@ -167,7 +178,8 @@ SmallVector<Value, 2> PackedOperand::termsOf(Builder &b, Value part, int64_t lin
                                     whole.getElementType(), whole.getSwizzle());
   SmallVector<Value, 2> terms;
   for (int64_t term = 0; term < depth.terms(); ++term)
-    terms.push_back(tile::SliceOp::create(b, type, part, 0, (line * depth.terms() + term) * depth.width));
+    terms.push_back(
+        tile::SliceOp::create(b, type, part, 0, (line * depth.terms() + term) * depth.width));
   return terms;
 }
 
@@ -192,13 +204,21 @@ std::pair<Value, Value> scalesFor(Builder &b, Value largest) {
   auto exponent = [&](uint32_t field) -> Value {
     return arith::ConstantOp::create(b, DenseElementsAttr::get(bits, APInt(32, field) << 23));
   };
-  Value power = arith::AndIOp::create(b, arith::BitcastOp::create(b, bits, largest), exponent(0xff));
+  Value power =
+      arith::AndIOp::create(b, arith::BitcastOp::create(b, bits, largest), exponent(0xff));
   // Both factors must stay normal numbers, for zero and the tiniest rows too.
   power = arith::MaxSIOp::create(b, power, exponent(kTarget + 1));
   Value scale = arith::SubIOp::create(b, exponent(2 * kBias + kTarget), power);
   Value inverse = arith::SubIOp::create(b, power, exponent(kTarget));
   return {arith::BitcastOp::create(b, largest.getType(), scale),
           arith::BitcastOp::create(b, largest.getType(), inverse)};
+}
+
+std::pair<Value, Value> scaleRows(Builder &b, Value matrix) {
+  auto [scale, inverse] =
+      scalesFor(b, tile::ReduceOp::create(b, tile::Combiner::Max, math::AbsFOp::create(b, matrix),
+                                          ArrayRef<int64_t>{1}));
+  return {multiply(b, matrix, tile::BroadcastOp::create(b, matrix.getType(), scale)), inverse};
 }
 
 } // namespace kix::contraction

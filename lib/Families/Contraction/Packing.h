@@ -2,7 +2,7 @@
 // the form that TMA and the tensor cores take.
 #pragma once
 
-#include "Operand.h"
+#include "MatrixView.h"
 
 namespace kix::contraction {
 
@@ -23,6 +23,10 @@ public:
 
   /// Indexed by batch, row, and line · terms · width.
   tile::BufferOp buffer() const { return lines; }
+  /// Indexed by batch and row. Null if the operand needs no scaling.
+  tile::BufferOp scaleBuffer() const { return scales; }
+  /// The buffer, from the body's iteration space.
+  MatrixView view() const { return matrix; }
 
   /// Fills `part`, of `Depth::sharedType`, from a row and line on. The expressions take `symbols`.
   void copy(mlir::ImplicitLocOpBuilder &b, mlir::Value part, mlir::AffineExpr batch,
@@ -31,20 +35,25 @@ public:
   llvm::SmallVector<mlir::Value, 2> termsOf(mlir::ImplicitLocOpBuilder &b, mlir::Value part,
                                             int64_t line) const;
   /// The factor that undoes the scaling of each row, or null. Rows are counted unpermuted.
-  mlir::Value loadScale(ElementEmitter &emitter, mlir::AffineExpr batch, mlir::AffineExpr row) const;
+  mlir::Value loadScale(ElementEmitter &emitter, mlir::AffineExpr batch,
+                        mlir::AffineExpr row) const;
 
 private:
   tile::BufferOp lines;
   tile::BufferOp scales;
+  MatrixView matrix;
   Depth depth;
 };
 
 /// Splits `values` and stores them at a position of a line.
 void storeLines(TileProgram &program, ElementEmitter &emitter, tile::BufferOp buffer,
-                const Depth &depth, mlir::Value values, mlir::AffineExpr batch, mlir::AffineExpr row,
-                mlir::AffineExpr line, mlir::AffineExpr position);
+                const Depth &depth, mlir::Value values, mlir::AffineExpr batch,
+                mlir::AffineExpr row, mlir::AffineExpr line, mlir::AffineExpr position);
 
 /// The power of two that brings `largest` into [2^14, 2^15), and its inverse.
 std::pair<mlir::Value, mlir::Value> scalesFor(mlir::ImplicitLocOpBuilder &b, mlir::Value largest);
+
+/// Scales each row of a matrix so, by its own largest value. Gives the inverses as a column too.
+std::pair<mlir::Value, mlir::Value> scaleRows(mlir::ImplicitLocOpBuilder &b, mlir::Value matrix);
 
 } // namespace kix::contraction

@@ -30,6 +30,8 @@ bool needsOneThread(tile::RoleOp role) {
   return !walk.wasInterrupted();
 }
 
+bool drawsJobs(scf::ForOp loop) { return loop->hasAttr("buffer"); }
+
 int64_t warpsTaken(tile::RoleOp role) {
   return static_cast<int64_t>(role.getRegisters()
                                   ? llvm::alignTo(role.getWarps(), tile::kWarpgroupWarps)
@@ -165,6 +167,13 @@ FailureOr<Launch> KernelLowering::run() {
       ActiveRole{static_cast<int64_t>(kernel.getWarps()), ctaThread, ctaWarp, /*isWholeCta=*/true};
   threadSymbol();
 
+  // The rings' barrier also makes the queue ready.
+  int64_t queuedWarps = 0;
+  for (tile::RoleOp op : kernel.getOps<tile::RoleOp>())
+    if (llvm::any_of(op.getOps<scf::ForOp>(), drawsJobs))
+      queuedWarps += needsOneThread(op) ? 1 : static_cast<int64_t>(op.getWarps());
+  if (queuedWarps != 0)
+    setUpJobQueue(queuedWarps);
   setUpRings();
   setUpClusterExchanges();
   if (launch.overlap)
@@ -285,6 +294,8 @@ LogicalResult KernelLowering::lowerOp(Operation *op) {
 }
 
 LogicalResult KernelLowering::lower(scf::ForOp op) {
+  if (drawsJobs(op))
+    return lowerJobLoop(op);
   if (!op.getInductionVar().getType().isIndex() ||
       llvm::any_of(op.getResultTypes(), llvm::IsaPred<tile::SharedType, tile::RingType>))
     return op.emitOpError("must count an index, and carry only scalars, tiles, slots and futures");

@@ -197,6 +197,11 @@ private:
   void lower(tile::TransposeOp op);
   void drainMulticastRings(tile::RoleOp producer);
 
+  // LowerJobQueue.cpp
+  void setUpJobQueue(int64_t readingWarps);
+  mlir::Value passJobOn(mlir::Value drawn);
+  mlir::LogicalResult lowerJobLoop(mlir::scf::ForOp op);
+
   // LowerDots.cpp
   void takeTurns(llvm::function_ref<void()> emit);
   mlir::Value turnBarrier(int64_t ahead);

@@ -64,6 +64,8 @@ Value lowerToInstruction(ThreadBuilder &b, Operation *op, ValueRange operands) {
   }
   if (approximate && isa<math::TanhOp>(op))
     return instruction(b, "tanh.approx.f32", operands);
+  if (approximate && isa<math::Exp2Op>(op))
+    return instruction(b, "ex2.approx.ftz.f32", operands);
   if (approximate && isa<math::ExpOp>(op))
     return instruction(b, "ex2.approx.ftz.f32",
                        times(b, operands[0], std::numbers::log2e_v<float>));

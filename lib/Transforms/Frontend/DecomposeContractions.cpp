@@ -249,7 +249,7 @@ Scalar maskScore(AttentionOp op, Body &body, Scalar score) {
   return score;
 }
 
-/// The weights are normalised after their product with the values, as a fused kernel has it.
+/// A row that is masked throughout gives zeros, as in PyTorch.
 Value decompose(AttentionOp op, CoreBuilder &core) {
   Shape query = shapeOf(op.getQuery()), key = shapeOf(op.getKey());
   Shape rows{query[0], query[1], query[2]}, square{query[0], query[1], query[2], key[2]};
@@ -283,15 +283,15 @@ Value decompose(AttentionOp op, CoreBuilder &core) {
   Value sums = core.products(
       ProductClass::Matmul, op.getType(), shapeOf(op), key[2],
       [&](Body &body) {
-        return body.read(weights, join(row(body), body.inner)).to(storedTypeOf(op.getType()));
+        Scalar total = body.load(totals, row(body));
+        return (body.load(weights, join(row(body), body.inner)) /
+                select(equals(total, 0), 1, total))
+            .to(storedTypeOf(op.getType()));
       },
       [&](Body &body) {
         return body.read(op.getValue(), join(head(body), body.inner, body.outer[3]));
       });
-  return core.map(op.getType(), [&](Body &body) {
-    Scalar total = body.load(totals, row(body));
-    return body.load(sums, body.outer) / select(equals(total, 0), 1, total);
-  });
+  return core.convert(sums, op.getType());
 }
 
 } // namespace

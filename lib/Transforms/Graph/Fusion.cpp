@@ -6,6 +6,7 @@
 #include "HalfScratch.h"
 #include "Joins.h"
 #include "Ports.h"
+#include "Softmax.h"
 
 #include "kix/Dialect/Kix/Combine.h"
 #include "kix/Transforms/Graph.h"
@@ -22,6 +23,10 @@ constexpr double kLaunchBytes = 4e6;
 /// Work in a contraction's operand stalls the tensor cores, and is done again for each tile.
 constexpr double kOperandPenalty = 4;
 constexpr int64_t kContractionTile = 128;
+/// A chain pays up to this width of either product, with this many rows or else this few keys.
+constexpr int64_t kChainWidth = 256;
+constexpr int64_t kChainRows = 2048;
+constexpr int64_t kChainKeys = 512;
 constexpr int64_t kMaxInlinedCost = 1500;
 /// One job for each row fills the card from this many on. A shorter row is quick anyway.
 constexpr int64_t kRowsThatFillTheCard = 96;
@@ -120,27 +125,44 @@ private:
     return nullptr;
   }
 
+  /// Puts `trial` in the place of `second`, chained to `first`, or else erases it.
+  bool chain(ContractOp first, Region &reader, ContractOp trial, ArrayRef<Operation *> between) {
+    Operation *second = reader.getParentOp();
+    // A chain computes the scores again for each tile of columns, and one job takes a row's keys.
+    int64_t columns = reuseOf(reader);
+    int64_t widest = std::max(productOf(first.getExtents()), columns);
+    bool hasJobs =
+        elementsOf(trial) >= kChainRows * columns || productOf(trial.getExtents()) <= kChainKeys;
+    if (fixed.contains(first) || !target.canChain(first, trial) ||
+        !choices.flag(second, "chain", widest <= kChainWidth && hasJobs,
+                      /*isClose=*/widest <= 2 * kChainWidth)) {
+      trial.erase();
+      return false;
+    }
+    second->replaceAllUsesWith(trial);
+    second->erase();
+    for (Operation *op : between)
+      op->erase();
+    chainedTo[trial] = first;
+    fixed.insert(first);
+    fixed.insert(trial);
+    return true;
+  }
+
   void findChain(ContractOp second) {
     for (Region &body : second->getRegions()) {
+      if (std::optional<SoftmaxChain> softmax = matchSoftmaxChain(body);
+          softmax && chain(softmax->first, body, softmax->second, softmax->replaced))
+        return;
       MapOp between;
       ContractOp first = producerToChain(body, between);
       if (!first)
         continue;
       auto trial = cast<ContractOp>(OpBuilder(second).clone(*second));
       rebuildBodies(trial, [&](MapOp map) { return map == between; });
-      if (!target.canChain(first, trial) ||
-          !choices.flag(second, "chain", true, /*isClose=*/true)) {
-        trial.erase();
-        continue;
-      }
-      second->replaceAllUsesWith(trial);
-      second.erase();
-      if (between)
-        between.erase();
-      chainedTo[trial] = first;
-      fixed.insert(first);
-      fixed.insert(trial);
-      return;
+      Operation *inlined = between;
+      if (chain(first, body, trial, ArrayRef(inlined).take_front(inlined ? 1 : 0)))
+        return;
     }
   }
 

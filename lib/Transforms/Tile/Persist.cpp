@@ -27,7 +27,7 @@ void sinkScalarsIntoRoles(KernelOp kernel) {
   }
 }
 
-void loopOverJobs(Block &body, Location location, int64_t jobs, int64_t ctas) {
+scf::ForOp loopOverJobs(Block &body, Location location, int64_t jobs, int64_t ctas) {
   SmallVector<Operation *> work;
   for (Operation &op : body)
     if (!isa<RingOp>(op))
@@ -43,26 +43,42 @@ void loopOverJobs(Block &body, Location location, int64_t jobs, int64_t ctas) {
     job.replaceAllUsesWith(loop.getInductionVar());
     job.erase();
   });
+  return loop;
 }
 
-void persist(KernelOp kernel) {
+LogicalResult persist(KernelOp kernel) {
+  Attribute queue = kernel->removeAttr("queue");
+  if (queue) {
+    auto name = dyn_cast<FlatSymbolRefAttr>(queue);
+    auto counter = name ? SymbolTable::lookupNearestSymbolFrom<BufferOp>(kernel->getParentOp(), name) : nullptr;
+    if (!counter || !counter.getElementType().isInteger(32) || kernel.getOps<RingOp>().empty() ||
+        kernel.getCluster() || kernel.getSteps())
+      return kernel.emitOpError("can draw jobs only from an i32 buffer, with rings and roles, and "
+                                "without clusters or steps");
+  }
   auto jobs = static_cast<int64_t>(kernel.getJobs());
   auto ctas = static_cast<int64_t>(kernel.getCtas().value_or(jobs));
   kernel.removeCtasAttr();
   if (ctas >= jobs)
-    return;
+    return success();
   if (kernel.getOps<RoleOp>().empty()) {
     loopOverJobs(*kernel.getBody(), kernel.getLoc(), jobs, ctas);
   } else {
     sinkScalarsIntoRoles(kernel);
     for (RoleOp role : kernel.getOps<RoleOp>())
-      loopOverJobs(*role.getBody(), role.getLoc(), jobs, ctas);
+      if (scf::ForOp loop = loopOverJobs(*role.getBody(), role.getLoc(), jobs, ctas); queue)
+        loop->setAttr("buffer", queue);
   }
   kernel.setJobs(ctas);
+  return success();
 }
 
 struct PersistPass : impl::PersistBase<PersistPass> {
-  void runOnOperation() override { llvm::for_each(getOperation().getOps<KernelOp>(), persist); }
+  void runOnOperation() override {
+    for (KernelOp kernel : getOperation().getOps<KernelOp>())
+      if (failed(persist(kernel)))
+        return signalPassFailure();
+  }
 };
 
 } // namespace

@@ -40,6 +40,9 @@ def Persist : Pass<"tile-persist", "::mlir::ModuleOp"> {
   let summary = "Makes the CTAs of a kernel with `ctas` loop over its jobs";
   let description = [{
     Each role gets its own loop, so a producer loads for the next job during this one's epilogue.
+
+    A kernel with the attribute `queue = @counter` draws every job but each CTA's first from that i32
+    buffer, which an earlier kernel has set to zero. Its loops name the counter as their `buffer`.
   }];
 }
 
