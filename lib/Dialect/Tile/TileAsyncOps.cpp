@@ -61,7 +61,7 @@ FailureOr<Matrix> verifyDotOperand(Operation *op, Type type) {
 }
 
 LogicalResult verifyMatmul(Operation *op, Type aType, Type bType, Value sum,
-                           RankedTensorType result) {
+                           RankedTensorType result, bool sideBySide = false) {
   if (!op->getParentOfType<KernelOp>())
     return op->emitOpError("must be in a kernel");
   auto warps = static_cast<int>(warpsRunning(op));
@@ -78,6 +78,13 @@ LogicalResult verifyMatmul(Operation *op, Type aType, Type bType, Value sum,
   if (a->element != b->element || !isMultipliable(a->element))
     return op->emitOpError() << "multiplies two f32, f16 or bf16, got " << a->element << " and "
                              << b->element;
+  if (sideBySide) {
+    int64_t warpgroups = warps / kWarpgroupWarps;
+    if (isTile(aType) || a->rows != 64 || b->rows % warpgroups != 0)
+      return op->emitOpError("expects 64 shared rows, and equal shares, for products side by side");
+    a->rows *= warpgroups;
+    b->rows /= warpgroups;
+  }
   if (a->rows != result.getDimSize(0) || b->rows != result.getDimSize(1) ||
       a->columns != b->columns)
     return op->emitOpError() << "cannot get " << result << " from " << a->rows << " x "
@@ -154,8 +161,11 @@ LogicalResult SliceOp::verify() {
       column + part.getColumns() > whole.getColumns())
     return emitOpError("leaves its source");
   if (whole.getSwizzle() == 0 ? part.getColumns() != whole.getColumns()
-                              : row % 8 != 0 || column * whole.elementBytes() % kStepBytes != 0)
-    return emitOpError("expects whole rows, or with a swizzle a start at 8 rows and 32 bytes");
+                              : column * whole.elementBytes() % kStepBytes != 0)
+    return emitOpError("expects whole rows, or with a swizzle a start at a multiple of 32 bytes");
+  if (whole.getSwizzle() != 0 && row % 8 != 0 &&
+      !llvm::all_of(getResult().getUsers(), llvm::IsaPred<DotOp, ProductOp>))
+    return emitOpError("must start at a multiple of 8 rows, unless it is only multiplied");
   return success();
 }
 
@@ -237,12 +247,26 @@ LogicalResult ReadOp::verify() {
     return emitOpError("must keep the element type");
   if (failed(verifyMap(*this, getMap(), getType().getRank(), getSymbols(), 2)))
     return failure();
+  if (IntegerSetAttr mask = getMaskAttr())
+    return verifySet(*this, mask.getValue(), getType().getRank(), getSymbols());
   std::optional<Conditions> open = simplifyConditions(
       insideShape(getMap().getResults(), {source.getRows(), source.getColumns()}),
       rangesOf(getType().getShape(), getSymbols()));
   if (!open || !open->empty())
     return emitOpError() << "may read outside " << source;
   return success();
+}
+
+LogicalResult StageOp::verify() {
+  if (getValues().empty() || !llvm::all_equal(getValues().getTypes()))
+    return emitOpError("expects tiles of one type");
+  auto type = cast<RankedTensorType>(getValues()[0].getType());
+  if (getType().getElementType() != type.getElementType() || getType().getSwizzle() != 0)
+    return emitOpError("must keep the element type, and give a matrix without a swizzle");
+  if (IntegerSetAttr mask = getMaskAttr();
+      mask && failed(verifySet(*this, mask.getValue(), type.getRank() + 1, {})))
+    return failure();
+  return verifyMap(*this, getMap(), type.getRank() + 1, {}, 2);
 }
 
 LogicalResult RoundOp::verify() {
@@ -294,7 +318,8 @@ LogicalResult MmaOp::verify() {
 }
 
 LogicalResult DotOp::verify() {
-  return verifyMatmul(*this, getA().getType(), getB().getType(), getSum(), getType().getTile());
+  return verifyMatmul(*this, getA().getType(), getB().getType(), getSum(), getType().getTile(),
+                      getSideBySide());
 }
 
 } // namespace kix::tile

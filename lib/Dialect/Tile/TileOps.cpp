@@ -11,13 +11,6 @@ namespace {
 
 constexpr int64_t kMaxRegistersInTile = 1024;
 
-LogicalResult verifySet(Operation *op, IntegerSet set, size_t dims, ValueRange symbols) {
-  return verifyMap(
-      op,
-      AffineMap::get(set.getNumDims(), set.getNumSymbols(), set.getConstraints(), op->getContext()),
-      dims, symbols, set.getNumConstraints());
-}
-
 template <typename AccessOp>
 LogicalResult verifyAccess(AccessOp op, RankedTensorType tile, SymbolTableCollection &table) {
   FailureOr<BufferOp> buffer = verifyBuffer(op, table, op.getBufferAttr(), tile.getElementType());
@@ -103,6 +96,13 @@ LogicalResult verifyMap(Operation *op, AffineMap map, size_t dims, ValueRange sy
   if (!llvm::all_of(map.getResults(), isIndexExpr))
     return op->emitOpError("may multiply only by constants, and divide by positive ones");
   return success();
+}
+
+LogicalResult verifySet(Operation *op, IntegerSet set, size_t dims, ValueRange symbols) {
+  return verifyMap(
+      op,
+      AffineMap::get(set.getNumDims(), set.getNumSymbols(), set.getConstraints(), op->getContext()),
+      dims, symbols, set.getNumConstraints());
 }
 
 FailureOr<BufferOp> verifyBuffer(Operation *op, SymbolTableCollection &symbols,

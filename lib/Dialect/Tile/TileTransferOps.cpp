@@ -39,14 +39,9 @@ LogicalResult WriteOp::verify() {
   RankedTensorType tile = getValue().getType();
   if (target.getElementType() != tile.getElementType())
     return emitOpError("must keep the element type");
-  if (failed(verifyMap(*this, getMap(), tile.getRank(), getSymbols(), 2)))
-    return failure();
-  std::optional<Conditions> open = simplifyConditions(
-      insideShape(getMap().getResults(), {target.getRows(), target.getColumns()}),
-      rangesOf(tile.getShape(), getSymbols()));
-  if (!open || !open->empty())
-    return emitOpError() << "may write outside " << target;
-  return success();
+  if (!ringOf(getTarget()))
+    return emitOpError("expects a matrix of a slot");
+  return verifyMap(*this, getMap(), tile.getRank(), getSymbols(), 2);
 }
 
 LogicalResult SendOp::verify() {

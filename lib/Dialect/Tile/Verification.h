@@ -8,6 +8,9 @@ namespace kix::tile {
 mlir::LogicalResult verifyMap(mlir::Operation *op, mlir::AffineMap map, size_t dims,
                               mlir::ValueRange symbols, size_t results);
 
+mlir::LogicalResult verifySet(mlir::Operation *op, mlir::IntegerSet set, size_t dims,
+                              mlir::ValueRange symbols);
+
 /// The buffer that `name` refers to, if its elements are of type `element`.
 mlir::FailureOr<BufferOp> verifyBuffer(mlir::Operation *op, mlir::SymbolTableCollection &symbols,
                                        mlir::FlatSymbolRefAttr name, mlir::Type element);

@@ -258,12 +258,12 @@ LogicalResult KernelLowering::lowerOp(Operation *op) {
     return lower(cast<scf::IfOp>(op));
   if (isa<arith::ArithDialect, math::MathDialect>(op->getDialect()) || isa<tile::RoundOp>(op))
     return lowerElementwise(op);
-  if (isa<tile::WriteOp, tile::SendOp, tile::PostOp, tile::RequestOp, tile::ReceiveOp>(op))
+  if (isa<tile::SendOp, tile::PostOp, tile::RequestOp, tile::ReceiveOp>(op))
     return lowerTransfer(op);
 
   bool known = true;
   TypeSwitch<Operation *>(op)
-      .Case<tile::LoadOp, tile::StoreOp, tile::ReadOp, tile::IndexOp, tile::InsideOp,
+      .Case<tile::LoadOp, tile::StoreOp, tile::ReadOp, tile::WriteOp, tile::StageOp, tile::IndexOp, tile::InsideOp,
             tile::ReduceOp, tile::ScanOp, tile::ConvertOp, tile::AcquireOp, tile::PublishOp,
             tile::TakeOp, tile::ReleaseOp, tile::PartOp, tile::SliceOp, tile::TransposeOp,
             tile::DotOp, tile::AwaitOp, tile::MmaOp>([&](auto typed) { lower(typed); })

@@ -44,6 +44,7 @@ struct SharedMatrix {
   /// Products see it transposed. The functions below still take the place as it is stored.
   bool transposed = false;
 
+  Array array() const { return {base, whole.getElementType(), whole.getSwizzle()}; }
   /// The offset in elements, before the swizzle, of an element of the rectangle.
   mlir::AffineExpr offsetOf(mlir::AffineExpr inRow, mlir::AffineExpr inColumn) const;
   int64_t byteOffsetOf(int64_t inRow, int64_t inColumn) const;
@@ -140,7 +141,13 @@ private:
              llvm::ArrayRef<mlir::Value> elements, uint32_t idleThreadBits);
   void lower(tile::LoadOp op);
   void lower(tile::StoreOp op);
+  std::vector<ElementAddress> locateInMatrix(const SharedMatrix &matrix, tile::SharedType part,
+                                             mlir::RankedTensorType tile,
+                                             llvm::ArrayRef<mlir::AffineExpr> place,
+                                             Conditions mask, mlir::ValueRange symbols);
   void lower(tile::ReadOp op);
+  void lower(tile::WriteOp op);
+  void lower(tile::StageOp op);
   void lower(tile::IndexOp op);
   void lower(tile::InsideOp op);
 
@@ -207,7 +214,7 @@ private:
   mlir::Value turnBarrier(int64_t ahead);
   void fenceDots(tile::DotOp first);
   mlir::Value descriptorOf(const SharedMatrix &matrix, int64_t row, int64_t column,
-                           bool perWarpgroup);
+                           int64_t rowsPerWarpgroup);
   void lower(tile::DotOp op);
   void lower(tile::AwaitOp op);
   void lower(tile::MmaOp op);

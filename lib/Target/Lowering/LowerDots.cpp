@@ -90,17 +90,17 @@ void KernelLowering::fenceDots(tile::DotOp first) {
 }
 
 Value KernelLowering::descriptorOf(const SharedMatrix &matrix, int64_t row, int64_t column,
-                                   bool perWarpgroup) {
+                                   int64_t rowsPerWarpgroup) {
   int64_t swizzle = matrix.whole.getSwizzle();
   auto bytesTo = [&](int64_t inRow, int64_t inColumn) {
     return matrix.transposed ? matrix.byteOffsetOf(inColumn, inRow)
                              : matrix.byteOffsetOf(inRow, inColumn);
   };
-  int64_t groupBytes = perWarpgroup ? bytesTo(kWarpgroupRows, 0) - bytesTo(0, 0) : 0;
+  int64_t groupBytes = bytesTo(rowsPerWarpgroup, 0) - bytesTo(0, 0);
   AffineExpr key = b.getAffineConstantExpr(groupBytes);
   Value start = b.reuse(key.getAsOpaquePointer(), matrix.base.getAsOpaquePointer(), [&] {
     Value address = matrix.base;
-    if (perWarpgroup) {
+    if (groupBytes != 0) {
       AffineExpr group =
           b.symbol(role.warp, Interval::below(role.warps)).floorDiv(tile::kWarpgroupWarps);
       address =
@@ -159,10 +159,10 @@ void KernelLowering::lower(tile::DotOp op) {
         a = vectorOperand(llvm::map_to_vector(words, [&](Value word) { return ptx.input(word); }));
       } else {
         a = ptx.input(descriptorOf(matrices.at(op.getA()), block * rowsAtOnce, step * stepColumns,
-                                   /*perWarpgroup=*/true));
+                                   op.getSideBySide() ? 0 : kWarpgroupRows));
       }
       std::string matrixB = ptx.input(
-          descriptorOf(matrices.at(op.getB()), 0, step * stepColumns, /*perWarpgroup=*/false));
+          descriptorOf(matrices.at(op.getB()), 0, step * stepColumns, op.getSideBySide() ? columns : 0));
       sums = ptx.emit(b, concat(opcode, " ", vectorOperand(names), ", ", a, ", ", matrixB, ", ",
                                 sums.empty() ? 0 : 1, ", ", modifiers, ";"));
     }

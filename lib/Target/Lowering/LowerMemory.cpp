@@ -200,11 +200,58 @@ void KernelLowering::lower(tile::StoreOp op) {
   store(array, addresses, registersOf(op.getValue()), tile::layoutOf(type).copyBits());
 }
 
+std::vector<ElementAddress> KernelLowering::locateInMatrix(const SharedMatrix &matrix,
+                                                           tile::SharedType part,
+                                                           RankedTensorType type,
+                                                           ArrayRef<AffineExpr> place,
+                                                           Conditions mask, ValueRange symbols) {
+  mask.append(insideShape(place, {part.getRows(), part.getColumns()}));
+  if (matrix.whole.getSwizzle() != 0)
+    return locate(type, matrix.offsetOf(place[0], place[1]), mask, symbols);
+  // Rows are whole, and a column's range alone may not show that it stays within one.
+  return locate(type, (place[0] + matrix.row) * part.getColumns() + place[1], mask, symbols);
+}
+
 void KernelLowering::lower(tile::ReadOp op) {
   SharedMatrix matrix = matrices.at(op.getSource());
-  AffineExpr offset = matrix.offsetOf(op.getMap().getResult(0), op.getMap().getResult(1));
-  Array array{matrix.base, matrix.whole.getElementType(), matrix.whole.getSwizzle()};
-  define(op, load(array, locate(op.getType(), offset, {}, op.getSymbols())));
+  Conditions mask = op.getMaskAttr() ? conditionsOf(op.getMaskAttr().getValue()) : Conditions();
+  define(op, load(matrix.array(), locateInMatrix(matrix, op.getSource().getType(), op.getType(),
+                                                 op.getMap().getResults(), mask, op.getSymbols())));
+}
+
+void KernelLowering::lower(tile::WriteOp op) {
+  SharedMatrix matrix = matrices.at(op.getTarget());
+  RankedTensorType type = op.getValue().getType();
+  store(matrix.array(),
+        locateInMatrix(matrix, op.getTarget().getType(), type, op.getMap().getResults(), {},
+                       op.getSymbols()),
+        registersOf(op.getValue()), tile::layoutOf(type).copyBits());
+}
+
+void KernelLowering::lower(tile::StageOp op) {
+  auto type = cast<RankedTensorType>(op.getValues()[0].getType());
+  tile::SharedType whole = op.getType();
+  SharedMatrix matrix{
+      scratchFor(whole.getElementType(), whole, whole.getRows() * whole.getColumns()).base, whole};
+  matrices[op] = matrix;
+
+  // One store for all the tiles, so that vectors may span them.
+  std::vector<ElementAddress> addresses;
+  for (int64_t number = 0; number < std::ssize(op.getValues()); ++number) {
+    SmallVector<AffineExpr> dims{b.getAffineConstantExpr(number)};
+    for (int64_t dim = 0; dim < type.getRank(); ++dim)
+      dims.push_back(b.getAffineDimExpr(dim));
+    auto inTile = [&](ArrayRef<AffineExpr> exprs) {
+      return llvm::map_to_vector(exprs, [&](AffineExpr expr) { return expr.replaceDims(dims); });
+    };
+    Conditions mask = op.getMaskAttr() ? conditionsOf(op.getMaskAttr().getValue()) : Conditions();
+    llvm::append_range(
+        addresses,
+        locateInMatrix(matrix, whole, type, inTile(op.getMap().getResults()), inTile(mask), {}));
+  }
+  synchronize(role.warps);
+  store(matrix.array(), addresses, flatten(op.getValues()), tile::layoutOf(type).copyBits());
+  synchronize(role.warps);
 }
 
 void KernelLowering::lower(tile::IndexOp op) {

@@ -141,14 +141,7 @@ LogicalResult KernelLowering::lowerTransfer(Operation *op) {
                      locate(tile, linearize(place, mailbox.getShape(), b.getContext()),
                             insideShape(place, mailbox.getShape()), access.getSymbols()));
   };
-  if (auto write = dyn_cast<tile::WriteOp>(op)) {
-    SharedMatrix matrix = matrices.at(write.getTarget());
-    RankedTensorType type = write.getValue().getType();
-    AffineExpr offset = matrix.offsetOf(write.getMap().getResult(0), write.getMap().getResult(1));
-    store({matrix.base, type.getElementType(), matrix.whole.getSwizzle()},
-          locate(type, offset, {}, write.getSymbols()), registersOf(write.getValue()),
-          tile::layoutOf(type).copyBits());
-  } else if (auto posted = dyn_cast<tile::PostOp>(op)) {
+  if (auto posted = dyn_cast<tile::PostOp>(op)) {
     auto [mailbox, addresses] = inMailbox(posted, posted.getValue().getType());
     if (failed(verifyWholeWords(op, addresses, mailbox.element)))
       return failure();

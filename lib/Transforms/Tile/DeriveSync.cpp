@@ -146,9 +146,9 @@ private:
       if (isa<PublishOp>(op) && op->getOperand(0) == acquire.getSlot())
         publish = cast<PublishOp>(op);
     }
-    if (!publish || written == (bytes != 0 || threadCopies))
+    if (!publish || (written ? threadCopies : bytes == 0 && !threadCopies))
       return acquire.emitOpError(
-          "expects copies to its slot and then a publish, in its block, or writes and no copies");
+          "expects copies to its slot and then a publish, in its block, or writes and no cp.async");
     acquire.setBytes(bytes);
     publish.setThreadCopies(threadCopies);
     publish.setWritten(written);
@@ -159,7 +159,7 @@ private:
     uint64_t arrivals =
         (bytes != 0 ? 1 : 0) + (threadCopies ? warpsRunning(acquire) * kWarpSize : 0);
     if (written)
-      arrivals = warpsRunning(acquire);
+      arrivals += warpsRunning(acquire);
     if (ring.getFillers().value_or(arrivals) != arrivals)
       return acquire.emitOpError("must fill its slot by the same mechanisms as the ring's others");
     ring.setFillers(arrivals);

@@ -115,11 +115,37 @@ def Tile_CopyOp : Tile_Op<"copy", [DeclareOpInterfaceMethods<SymbolUserOpInterfa
 
 def Tile_ReadOp : Tile_Op<"read", [MemoryEffects<[MemRead]>]> {
   let summary = "Loads a tile from a shared matrix";
-  let description = [{ `result[c...] = source[map(c...)]`, which must stay inside it. }];
-  let arguments = (ins Tile_SharedType:$source, AffineMapAttr:$map, Variadic<Index>:$symbols);
+  let description = [{
+    `result[c...] = source[map(c...)]`, which must stay inside it. With a `mask` it need not: the
+    result is zero outside, and where the mask does not hold.
+  }];
+  let arguments = (ins Tile_SharedType:$source, AffineMapAttr:$map, Variadic<Index>:$symbols,
+                       OptionalAttr<IntegerSetAttr>:$mask);
   let results = (outs Tile_Tile:$result);
-  let assemblyFormat =
-      "$source `at` $map `[` $symbols `]` attr-dict `:` qualified(type($source)) `to` type($result)";
+  let assemblyFormat = [{
+    $source `at` $map `[` $symbols `]` (`where` $mask^)? attr-dict `:` qualified(type($source)) `to`
+    type($result)
+  }];
+  let builders = [OpBuilder<(ins "::mlir::Type":$type, "::mlir::Value":$source,
+                                 "::mlir::AffineMap":$map, "::mlir::ValueRange":$symbols), [{
+    build($_builder, $_state, type, source, map, symbols, nullptr);
+  }]>];
+  let hasVerifier = 1;
+}
+
+def Tile_StageOp : Tile_Op<"stage"> {
+  let summary = "Puts tiles in shared memory, for their role to read in any order";
+  let description = [{
+    `result[map(i, c...)] = values[i][c...]`, except outside the matrix and where `mask` does not
+    hold. All of the role's warps wait for each other before and after. The matrix has no swizzle,
+    and lasts until the role next stages one of the same type.
+  }];
+  let arguments = (ins Variadic<Tile_Tile>:$values, AffineMapAttr:$map,
+                       OptionalAttr<IntegerSetAttr>:$mask);
+  let results = (outs Tile_SharedType:$result);
+  let assemblyFormat = [{
+    $values `at` $map (`where` $mask^)? attr-dict `:` type($values) `to` qualified(type($result))
+  }];
   let hasVerifier = 1;
 }
 
@@ -163,9 +189,13 @@ def Tile_DotOp : Tile_Op<"dot"> {
     `Layout::accumulator`, and at most 256 columns. `b` is a swizzled shared matrix. `a` is one too,
     or a tile in `Layout::operand`. f32 operands are read as TF32. `sum` is a tile, an earlier
     future, or absent. Derived: whether this dot ends a commit group.
+
+    With `side_by_side`, all warpgroups take the same shared `a` of 64 rows, and each its own equal
+    share of the rows of `b`. Their results still lie one below the other.
   }];
   let arguments = (ins AnyTypeOf<[Tile_Tile, Tile_SharedType]>:$a, Tile_SharedType:$b,
-                       Optional<AnyTypeOf<[Tile_Tile, Tile_FutureType]>>:$sum, UnitAttr:$commit);
+                       Optional<AnyTypeOf<[Tile_Tile, Tile_FutureType]>>:$sum, UnitAttr:$commit,
+                       UnitAttr:$side_by_side);
   let results = (outs Tile_FutureType:$future);
   let assemblyFormat = "$a `,` $b (`plus` $sum^)? attr-dict `:` functional-type(operands, $future)";
   let hasVerifier = 1;

@@ -3,8 +3,8 @@
 def Tile_WriteOp : Tile_Op<"write", [MemoryEffects<[MemWrite]>]> {
   let summary = "Stores a tile to a matrix of an acquired slot";
   let description = [{
-    `target[map(c...)] = value[c...]`, which must stay inside it. A slot is filled either by writes
-    or by copies, and the consumer takes written tiles by `tile.read`.
+    `target[map(c...)] = value[c...]`, except outside the matrix. Other matrices of the slot may be
+    filled by TMA. The consumer may read or multiply it.
   }];
   let arguments = (ins Tile_Tile:$value, Tile_SharedType:$target, AffineMapAttr:$map,
                        Variadic<Index>:$symbols);
