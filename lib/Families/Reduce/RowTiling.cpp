@@ -39,10 +39,10 @@ bool runsAlongRows(const RowSpace &space, const Workload &work) {
     return false;
   // In a narrow window, the next row is nearer than the window's next line.
   const Access &access = work.heavyAccesses()[0];
-  bool isNarrow = space.shape[*fastest] * access.elementBytes < kRowPieceBytes;
   auto next = llvm::find_if(llvm::reverse(space.keptDims),
                             [&](unsigned dim) { return access.strides[dim] != 0; });
-  return !isNarrow || next == space.keptDims.rend() ||
+  return next == space.keptDims.rend() ||
+         std::max(space.shape[*fastest], access.strides[*next]) * access.elementBytes >= kRowPieceBytes ||
          access.strides[*next] >= std::max<int64_t>(space.length(), space.shape[*fastest]);
 }
 

@@ -10,9 +10,14 @@ namespace {
 /// TMA's limits on a box of floats.
 constexpr int64_t kLineAlignment = 4;
 constexpr int64_t kMostBoxExtent = 256;
+/// A copy lands on 128 bytes of shared memory.
+constexpr int64_t kLineUnit = 32;
 constexpr int64_t kMostTaps = 16;
-/// What the meeting of a round costs, in the time that a piece takes to load.
-constexpr int64_t kPiecesPerMeeting = 1;
+/// What the meeting of a round costs, and the least that a piece does, in elements loaded by an SM.
+constexpr double kMeetingElements = 4096;
+constexpr double kLeastPieceElements = 2048;
+/// How much more than its share of DRAM's bandwidth an SM can take.
+constexpr double kMostShares = 1.5;
 
 int64_t valueAt(AffineExpr expr, ArrayRef<int64_t> point) {
   Ranges ranges;
@@ -56,11 +61,9 @@ bool findRuns(Residence &found, FoldOp fold) {
     AffineExpr offset = offsetOf(found.foldRead, indices, ranges);
     if (!offset)
       return false;
-    AffineExpr start = simplify(offset - position, ranges);
-    found.runStart = simplify(start.floorDiv(found.run), ranges);
-    if (!start.isFunctionOfDim(2) && simplify(start % found.run, ranges) == 0 &&
-        elementsOf(found.foldRead.getSource()) % found.run == 0)
-      return found.run % kLineAlignment == 0;
+    found.runStart = simplify(offset - position, ranges);
+    if (!found.runStart.isFunctionOfDim(2))
+      return true;
   }
   return false;
 }
@@ -81,32 +84,37 @@ bool findTaps(Residence &found, MapOp map) {
       index = index * step;
     found.tapOffset = linearize(steps, extentsOf(source), map.getContext());
   }
-  return found.tapCount() <= kMostTaps &&
-         found.tapCount() * elementsOf(map) == found.rows * found.length &&
-         found.run % found.tapCount() == 0;
+  int64_t runs = found.rows * found.length / found.run;
+  found.runPositions = elementsOf(map) / runs;
+  return found.tapCount() <= kMostTaps && elementsOf(map) % runs == 0 &&
+         found.runPositions * found.tapCount() <= found.run;
 }
 
-/// The fewest of the map's first positions whose taps are exactly a row's first elements, such as
-/// one line of a pool's result. `offset` is the first tap's, by position (dimension 0).
-std::optional<int64_t> findBand(const Residence &found, AffineExpr offset) {
-  std::vector<bool> seen(std::min(Teams::kPieceElements, found.run));
-  int64_t last = 0;
-  for (int64_t position = 0;; ++position) {
-    for (int64_t tap = 0; tap < found.tapCount(); ++tap) {
-      int64_t element = valueAt(offset, position) + valueAt(found.tapOffset, tap);
-      if (element < 0 || element >= std::ssize(seen) || seen[element])
-        return std::nullopt;
+/// Some of the map's positions, such as one line of a pool's result, and the stretch of a run that
+/// their taps lie in. Bands follow each other without a gap.
+struct Band {
+  int64_t positions;
+  int64_t elements;
+};
+
+/// Whether no two taps of the band's positions meet, or leave it. `offset` is the first tap's.
+bool holdsItsTaps(const Residence &found, Band band, AffineExpr offset) {
+  std::vector<bool> seen(band.elements);
+  for (int64_t tap = 0; tap < found.tapCount(); ++tap) {
+    int64_t distance = valueAt(found.tapOffset, tap);
+    for (int64_t position = 0; position < band.positions; ++position) {
+      int64_t element = valueAt(offset, position) + distance;
+      if (element < 0 || element >= band.elements || seen[element])
+        return false;
       seen[element] = true;
-      last = std::max(last, element);
     }
-    if (last + 1 == (position + 1) * found.tapCount())
-      return position + 1;
   }
+  return true;
 }
 
-/// Checks that every band of every run is read as the first is. Gives the elements in a band.
-std::optional<int64_t> findPattern(Residence &found, ArrayRef<int64_t> rowShape,
-                                   ArrayRef<AffineExpr> mapIndices) {
+/// Finds the shortest band such that every band of every run is read as the first is.
+std::optional<Band> findBand(Residence &found, ArrayRef<int64_t> rowShape,
+                             ArrayRef<AffineExpr> mapIndices) {
   MLIRContext *context = found.foldRead.getContext();
   auto tapAt = [&](size_t tap, AffineExpr row, AffineExpr position, const Ranges &ranges) {
     SmallVector<AffineExpr> frame = delinearize(row, rowShape);
@@ -115,48 +123,65 @@ std::optional<int64_t> findPattern(Residence &found, ArrayRef<int64_t> rowShape,
         mapIndices, [&](AffineExpr index) { return simplify(index.replaceDims(frame), ranges); });
     return offsetOf(found.taps[tap], indices, ranges);
   };
-  AffineExpr row, number, band, position;
-  bindDims(context, row, number, band, position);
-  int64_t positionsPerRun = found.run / found.tapCount();
-  AffineExpr zero = getAffineConstantExpr(0, context);
-  AffineExpr inFirstRun =
-      tapAt(0, zero, getAffineDimExpr(0, context), Ranges::ofShape(positionsPerRun));
+  AffineExpr row, number, bandNumber, position;
+  bindDims(context, row, number, bandNumber, position);
+  AffineExpr inFirstRun = tapAt(0, getAffineConstantExpr(0, context), getAffineDimExpr(0, context),
+                                Ranges::ofShape(found.runPositions));
   if (!inFirstRun)
     return std::nullopt;
-  inFirstRun = inFirstRun - valueAt(found.runStart, {0, 0}) * found.run;
-  std::optional<int64_t> width = findBand(found, inFirstRun);
-  if (!width || positionsPerRun % *width != 0)
-    return std::nullopt;
+  inFirstRun = inFirstRun - valueAt(found.runStart, {0, 0});
 
-  int64_t elements = *width * found.tapCount();
-  Ranges ranges =
-      Ranges::ofShape({found.rows, found.length / found.run, found.run / elements, *width});
-  AffineExpr along = number * positionsPerRun + band * *width + position;
-  AffineExpr first = tapAt(0, row, along, ranges);
-  AffineExpr inBand = simplify(inFirstRun.replaceDims(position), ranges);
-  AffineExpr expected = found.runStart * found.run + band * elements + inBand;
-  if (!first || simplify(first - expected, ranges) != 0 ||
-      !tapAt(found.taps.size() - 1, row, along, ranges))
-    return std::nullopt;
-  AffineExpr inPiece = getAffineDimExpr(1, context);
-  found.placeInPiece =
-      inPiece.floorDiv(*width) * elements + inBand.replace(position, inPiece % *width);
-  return elements;
+  for (int64_t width = 1;
+       width <= std::min(found.runPositions, Teams::kPieceElements / found.tapCount()); ++width) {
+    if (found.runPositions % width != 0)
+      continue;
+    int64_t bands = found.runPositions / width;
+    Band band{width, bands == 1 ? found.run : valueAt(inFirstRun, width) - valueAt(inFirstRun, 0)};
+    if (band.elements < 1 || band.elements > Teams::kPieceElements - kLineAlignment ||
+        band.elements * bands > found.run || !holdsItsTaps(found, band, inFirstRun))
+      continue;
+    Ranges ranges = Ranges::ofShape({found.rows, found.length / found.run, bands, width});
+    AffineExpr along = number * found.runPositions + bandNumber * width + position;
+    AffineExpr first = tapAt(0, row, along, ranges);
+    AffineExpr inBand = simplify(inFirstRun.replaceDims(position), ranges);
+    AffineExpr expected = found.runStart + bandNumber * band.elements + inBand;
+    if (!first || simplify(first - expected, ranges) != 0 ||
+        !tapAt(found.taps.size() - 1, row, along, ranges))
+      continue;
+    AffineExpr inPiece = getAffineDimExpr(1, context);
+    found.placeInPiece =
+        inPiece.floorDiv(width) * band.elements + inBand.replace(position, inPiece % width);
+    return band;
+  }
+  return std::nullopt;
 }
 
-/// The fewest equal pieces of whole bands and whole lines, with the longest lines among those.
-bool cutPieces(Residence &found, int64_t band) {
-  int64_t fewest = INT64_MAX;
-  for (int64_t line = kMostBoxExtent; line > 0; line -= kLineAlignment) {
-    int64_t unit = std::lcm(line, band);
-    int64_t most = std::min(Teams::kPieceElements, line * kMostBoxExtent) / unit * unit;
-    if (found.run % line != 0 || most == 0 || ceilDiv(found.run, most) * 9 / 8 >= fewest)
-      continue;
-    fewest = ceilDiv(found.run, most);
-    found.line = line;
-    found.piece = ceilDiv(found.run, fewest * unit) * unit;
-  }
-  return found.piece != 0;
+/// Cuts a run into the fewest equal pieces of whole bands, aligned as well as the runs are.
+void cutPieces(Residence &found, Band band) {
+  LinearForm start = LinearForm::of(found.runStart);
+  int64_t alignment = std::gcd(std::gcd(start.step(), start.constant), found.run);
+  auto cut = [&](int64_t multiple, int64_t room) {
+    int64_t unit = std::lcm(multiple, band.elements);
+    int64_t most = room / unit * unit;
+    // Not at the price of pieces that are much shorter than their slots.
+    if (alignment % multiple != 0 || most == 0 || (multiple > 1 && most * 4 < room * 3))
+      return false;
+    found.piece = ceilDiv(found.run, ceilDiv(found.run, most) * unit) * unit;
+    return true;
+  };
+  found.isOneBox = elementsOf(found.foldRead.getSource()) % kMostBoxExtent == 0 &&
+                   cut(kMostBoxExtent, Teams::kPieceElements);
+  found.isAligned = found.isOneBox || cut(kLineAlignment, Teams::kPieceElements);
+  if (!found.isAligned)
+    cut(1, Teams::kPieceElements - kLineAlignment);
+  found.piecePositions = found.piece / band.elements * band.positions;
+
+  int64_t needed = found.piece + (found.isAligned ? 0 : kLineAlignment - 1);
+  found.line = kMostBoxExtent;
+  for (int64_t line = kMostBoxExtent; line >= kMostBoxExtent * 3 / 4; line -= kLineUnit)
+    if (llvm::alignTo(needed, line) < llvm::alignTo(needed, found.line))
+      found.line = line;
+  found.lines = ceilDiv(needed, found.line);
 }
 
 } // namespace
@@ -165,13 +190,15 @@ std::optional<Residence> Residence::find(FoldOp fold, MapOp map, ArrayRef<Affine
   Residence found{soleInputOf(fold)};
   found.rows = elementsOf(fold.getResult(0));
   found.length = productOf(fold.getExtents());
-  // A copy's coordinates have 32 bits.
-  if (!found.foldRead || !findRuns(found, fold) || !findTaps(found, map) ||
-      found.length > INT32_MAX / 2 ||
-      elementsOf(found.foldRead.getSource()) / found.run > INT32_MAX / 2)
+  if (!found.foldRead || found.length > INT32_MAX / 2 || !findRuns(found, fold) ||
+      !findTaps(found, map))
     return std::nullopt;
-  std::optional<int64_t> band = findPattern(found, extentsOf(fold.getResult(0)), mapIndices);
-  if (!band || !cutPieces(found, *band))
+  std::optional<Band> band = findBand(found, extentsOf(fold.getResult(0)), mapIndices);
+  if (!band)
+    return std::nullopt;
+  cutPieces(found, *band);
+  // A copy's coordinates have 32 bits.
+  if (elementsOf(found.foldRead.getSource()) / (found.isOneBox ? found.line : 1) > INT32_MAX / 2)
     return std::nullopt;
   return found;
 }
@@ -180,7 +207,12 @@ AffineExpr Residence::elementsBefore(AffineExpr number) const {
   return number.floorDiv(piecesPerRun()) * run + number % piecesPerRun() * piece;
 }
 
-std::optional<Teams> Teams::of(const Residence &residence, const Gpu &gpu) {
+AffineExpr Residence::startOf(AffineExpr row, AffineExpr number) const {
+  return runStart.replaceDims({row, number.floorDiv(piecesPerRun())}) +
+         number % piecesPerRun() * piece;
+}
+
+Teams Teams::of(const Residence &residence, const Gpu &gpu) {
   // The meeting gives each lane of a warp the same number of CTAs.
   auto wholeLanes = [](int64_t ctas) {
     return ctas < tile::kWarpSize ? ceilToPowerOfTwo(ctas)
@@ -191,28 +223,29 @@ std::optional<Teams> Teams::of(const Residence &residence, const Gpu &gpu) {
     --mostJobs;
 
   std::optional<Teams> best;
-  auto timeOf = [](const Teams &teams) {
-    return teams.rounds * (teams.piecesPerMember + kPiecesPerMeeting);
-  };
-  for (int64_t pieces = kMostPieces; pieces > 0; --pieces) {
+  int64_t fewestPieces = ceilDiv(residence.piecesPerRow(), mostJobs);
+  for (int64_t pieces = std::max(kMostPieces, fewestPieces); pieces >= fewestPieces; --pieces) {
     Teams teams;
     teams.members = ceilDiv(residence.piecesPerRow(), pieces);
     teams.piecesPerMember = ceilDiv(residence.piecesPerRow(), teams.members);
     teams.count = std::min(mostJobs / teams.members, residence.rows);
-    if (teams.count == 0)
-      break;
     teams.rounds = ceilDiv(residence.rows, teams.count);
     teams.jobs = wholeLanes(teams.count * teams.members);
-    if (!best || timeOf(teams) < timeOf(*best))
+    if (!best || teams.efficiency(residence, gpu) > best->efficiency(residence, gpu))
       best = teams;
   }
-  return best;
+  return *best;
 }
 
 double Teams::efficiency(const Residence &residence, const Gpu &gpu) const {
-  return static_cast<double>(residence.rows * residence.length) /
-         static_cast<double>(rounds * (piecesPerMember + kPiecesPerMeeting) * kPieceElements *
-                             gpu.sms);
+  auto real = [](int64_t count) { return static_cast<double>(count); };
+  double share = real(residence.rows * residence.length) / gpu.sms;
+  // L2 holds some of what is read again.
+  double loads =
+      real(piecesPerMember) + 0.7 * real(std::max<int64_t>(piecesPerMember - kMostPieces, 0));
+  double piece = std::max(real(residence.lines * residence.line), kLeastPieceElements);
+  double busy = std::max(real(count * members) / gpu.sms, 1 / kMostShares);
+  return share / (real(rounds) * (loads * piece * busy + kMeetingElements));
 }
 
 } // namespace kix

@@ -95,11 +95,14 @@ Values KernelLowering::poll(const Array &mailbox, ArrayRef<ElementAddress> addre
     test += "\n\tmax.u32 top, top, " + name + ";";
   test += concat("\n\tsetp.eq.s32 empty, top, ", kEmpty,
                  ";\n\tvote.sync.any.pred empty, empty, 0xffffffff;");
-  std::string count = concat("\n\t.pragma \"nounroll\";\n\tadd.s32 tries, tries, 1;",
-                             "\n\tsetp.gt.s32 late, tries, ", kMostPolls, ";\n\t@late trap;");
-  return ptx.emit(b, "{\n\t.reg .pred empty, late;\n\t.reg .b32 top, tries;" + test +
-                         "\n\t@!empty bra.uni done;\n\tmov.b32 tries, 0;\npoll:" + count + loads +
-                         test + "\n\t@empty bra.uni poll;\ndone:\n\t}");
+  // A store to address 0 ends the kernel as a trap would. With a trap, ptxas spills under
+  // setmaxnreg.
+  std::string count = concat(
+      "\n\t.pragma \"nounroll\";\n\tadd.s32 tries, tries, 1;", "\n\tsetp.gt.s32 late, tries, ",
+      kMostPolls, ";\n\tmov.b64 nowhere, 0;\n\t@late st.volatile.global.b32 [nowhere], tries;");
+  return ptx.emit(b, "{\n\t.reg .pred empty, late;\n\t.reg .b32 top, tries;\n\t.reg .b64 nowhere;" +
+                         test + "\n\t@!empty bra.uni done;\n\tmov.b32 tries, 0;\npoll:" + count +
+                         loads + test + "\n\t@empty bra.uni poll;\ndone:\n\t}");
 }
 
 Values KernelLowering::collect(const Array &mailbox, ArrayRef<ElementAddress> addresses,

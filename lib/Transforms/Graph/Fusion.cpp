@@ -251,7 +251,10 @@ private:
     if (!host)
       return false;
     auto fold = cast<FoldOp>(host->group->ops[0]);
-    if (!joins->keepRunsOf(fold))
+    // Later folds see only what the map's taps have kept.
+    bool hasLaterFolds = host->group->kind == RegionKind::Rows;
+    if (!joins->keepRunsOf(fold) ||
+        (hasLaterFolds && elementsOf(map) != productOf(iterationShapeOf(fold.getBody()))))
       return false;
     Fit fit = target.fitResident(fold, map, host->reindexing->fromFrame, target.gpu);
     // As its consumer's prologue the map would not be stored, which saves as much unless it pools.

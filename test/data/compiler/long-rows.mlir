@@ -23,3 +23,11 @@ kix.problem @layer_norm version 1 {
   %peak = kix.reduction max(%weight, axes = 0)
   kix.output %y, %peak
 }
+
+// No run is aligned, and the pool leaves a row and a column over.
+kix.problem @odd_planes version 1 {
+  %x = kix.input f32[5, 3, 67, 71]
+  %normed = kix.batch_norm(%x)
+  %y = kix.pool max(%normed, window = 2, stride = 2)
+  kix.output %y
+}

@@ -139,11 +139,11 @@ kix.problem @overlapping_windows_are_not_resident version 1 {
   kix.output %y
 }
 
-// CHECK-LABEL: @row_larger_than_the_card_is_not_resident
+// CHECK-LABEL: @row_far_larger_than_the_card_is_not_resident
 //   CHECK-NOT:   kix.fused resident
 //       CHECK:   kix.output
-kix.problem @row_larger_than_the_card_is_not_resident version 1 {
-  %x = kix.input f32[64, 8, 512, 512]
+kix.problem @row_far_larger_than_the_card_is_not_resident version 1 {
+  %x = kix.input f32[256, 8, 512, 512]
   %y = kix.batch_norm(%x)
   kix.output %y
 }

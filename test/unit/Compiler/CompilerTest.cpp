@@ -74,8 +74,8 @@ INSTANTIATE_TEST_SUITE_P(Compiler, EveryProblemIn,
 
 TEST(Compiler, GraphChoicesKeepResults) {
   const std::pair<const char *, Json> choices[] = {
-      {"inline", true}, {"inline", false}, {"rows", false}, {"hoist", false}, {"unroll", 0},
-      {"join", false}, {"join", true}, {"whole", false}};
+      {"inline", true}, {"inline", false}, {"rows", false}, {"hoist", false},
+      {"unroll", 0},    {"join", false},   {"join", true},  {"whole", false}};
   for (const Problem &problem : problemsIn("compiler/fusion.mlir"))
     for (const auto &[kind, value] : choices)
       if (Schedule schedule = withChoices(problem, kind, value);
@@ -103,12 +103,15 @@ TEST(Compiler, FoldsInPartsKeepResults) {
 }
 
 TEST(Compiler, ResidentRowsKeepResults) {
-  CompileOptions options;
-  options.gpu.sms = 4;
   for (const Problem &problem : problemsIn("compiler/long-rows.mlir")) {
     Schedule schedule = withChoices(problem, "resident", true);
-    EXPECT_THAT(keysOf(problem.complete(options, schedule)), HasSubstr(".resident"));
-    EXPECT_TRUE(isRight(problem, options, schedule));
+    // One SM does not hold the longer rows.
+    for (int sms : {4, 1}) {
+      CompileOptions options;
+      options.gpu.sms = sms;
+      EXPECT_THAT(keysOf(problem.complete(options, schedule)), HasSubstr(".resident"));
+      EXPECT_TRUE(isRight(problem, options, schedule));
+    }
   }
 }
 
@@ -219,8 +222,10 @@ TEST(Compiler, NamesWhatAScheduleGetsWrong) {
   refuses({{}, {{"3.conv.typo", {}}}}, "'3.conv.typo'");
   refuses({{}, {{"1.batch_norm.fold.resident", {{"wraps", 4}}}}}, "no knob 'wraps'");
   refuses({{}, {{"1.batch_norm.fold.resident", {{"in_flight", 5}}}}}, "knob 'in_flight' is 5");
-  refuses({{}, {{"1.batch_norm.fold.resident", {{"in_flight", "4"}}}}}, "knob 'in_flight' is \"4\"");
-  refuses({{}, {{"1.batch_norm.fold.resident", {{"family", "loop"}}}}}, "knob 'family' is \"loop\"");
+  refuses({{}, {{"1.batch_norm.fold.resident", {{"in_flight", "4"}}}}},
+          "knob 'in_flight' is \"4\"");
+  refuses({{}, {{"1.batch_norm.fold.resident", {{"family", "loop"}}}}},
+          "knob 'family' is \"loop\"");
   refuses({{{"4.pool.fold:lift", true}}, {}}, "no graph choice '4.pool.fold:lift'");
   refuses({{{"4.pool.fold:hoist", 1}}, {}}, "'4.pool.fold:hoist' is 1");
   refuses({{{"7.pool.fold:hoist", true}}, {}}, "no op '7.pool'");
