@@ -82,6 +82,21 @@ bool Conflicts::storesWhatIsThere(const Touch &touch, uint64_t address, uint32_t
   return std::memcmp(contents, touch.stored + (address - touch.address), bytes) == 0;
 }
 
+/// Tells an operation that is not waited for from threads that are not ordered at all.
+bool Conflicts::lacksOnlyAWait(const Touch &touch, const Record &earlier, const Record &now,
+                               bool wasWritten) {
+  if (earlier.cluster != now.cluster)
+    return false;
+  std::optional<Stream> stream = ordering.streamOf(earlier);
+  if (!stream)
+    return !(earlier.is(Record::Writes) && now.is(Record::Async) && now.is(Record::Writes));
+  if (stream == Stream::Wgmma)
+    return wasWritten && (now.is(Record::Proxy) || earlier.warp / 4 == now.warp / 4);
+  Record issue = earlier;
+  issue.agent = earlier.warp;
+  return precedes(touch, issue, now, View::Reached) && !ordering.issuerHasAwaited(earlier);
+}
+
 void Conflicts::report(const Touch &touch, const Record &earlier, const Record &now,
                        uint64_t blockAddress, bool wasWritten) {
   uint32_t first = std::max(earlier.begin, now.begin);
@@ -110,12 +125,11 @@ void Conflicts::report(const Touch &touch, const Record &earlier, const Record &
              "execute fence.proxy.async, before arriving";
   } else if (isReached) {
     reason = "what orders the two does not release the write at a wide enough scope";
-  } else if (earlier.is(Record::Async) &&
-             !(earlier.is(Record::Writes) && now.is(Record::Async) && now.is(Record::Writes))) {
+  } else if (earlier.is(Record::Async) && lacksOnlyAWait(touch, earlier, now, wasWritten)) {
     fault.kind = "async-in-flight";
     reason = "no wait shows that one to be complete";
-  } else if (now.is(Record::Async) && !earlier.is(Record::Writes) && !wasWritten &&
-             !touch.allocation) {
+  } else if (now.is(Record::Async) && touch.in.op != Op::CpAsync && !earlier.is(Record::Writes) &&
+             !wasWritten && !touch.allocation) {
     // Nothing had written what was read, so the read is what came too early.
     fault.kind = "async-in-flight";
     fault.line = earlier.line;
@@ -146,11 +160,8 @@ void Conflicts::visitBlock(const Touch &touch, Block &block, const Record &now,
       // Another lane of this instruction, whose bytes are not in memory yet.
       const uint8_t *other =
           touch.access->stored + firstLane(earlier.lanesAt(from, to)) * touch.access->bytes;
-      return earlier.shift != Record::kAnyByte && now.shift != Record::kAnyByte
-                 ? std::memcmp(other, touch.stored + (blockAddress + from - touch.address),
-                               to - from) == 0
-                 : std::memcmp(other, touch.stored + (blockAddress + from - touch.address),
-                               touch.access->bytes) == 0;
+      return std::memcmp(other, touch.stored + (blockAddress + from - touch.address), to - from) ==
+             0;
     }
     if (now.is(Record::Writes))
       return earlier.is(Record::Writes) && storesWhatIsThere(touch, blockAddress + from, to - from);

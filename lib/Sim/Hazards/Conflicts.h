@@ -44,6 +44,8 @@ private:
   bool precedes(const Touch &touch, const Record &earlier, const Record &now, View view);
   bool isOrdered(const Touch &touch, const Record &earlier, const Record &now);
   bool storesWhatIsThere(const Touch &touch, uint64_t address, uint32_t bytes) const;
+  bool lacksOnlyAWait(const Touch &touch, const Record &earlier, const Record &now,
+                      bool wasWritten);
   [[noreturn]] void report(const Touch &touch, const Record &earlier, const Record &now,
                            uint64_t blockAddress, bool wasWritten);
 

@@ -70,6 +70,20 @@ void Ordering::completeWith(Record &event, uint32_t address) {
   event.time = mbarrier.completions + 1;
 }
 
+std::optional<Stream> Ordering::streamOf(const Record &event) const {
+  for (const WarpState &state : warps)
+    for (size_t stream = 0; stream < state.streamAgents.size(); ++stream)
+      if (state.streamAgents[stream] == event.agent)
+        return static_cast<Stream>(stream);
+  return std::nullopt;
+}
+
+bool Ordering::issuerHasAwaited(const Record &event) const {
+  const WarpState &state = warps[event.warp];
+  return (state.informed ? state.extended : state.common)[View::Reached].covers(event.agent,
+                                                                                event.time, 0);
+}
+
 const Clock &Ordering::clockOf(const Warp &warp, LaneMask lanes) {
   WarpState &state = stateOf(warp);
   return state.informed & lanes ? state.extended : state.common;
@@ -223,6 +237,11 @@ void Ordering::onInstruction(const Warp &warp, const Instruction &in, LaneMask l
   case Op::Fence:
   case Op::FenceProxyAsync:
     return fence(warp, in, lanes);
+  case Op::FenceOther:
+    for (auto &[address, mbarrier] : mbarriers)
+      if (in.order == Order::Release && int(mbarrier.initialisation.warp) == warp.indexInCluster())
+        mbarrier.isFenced = true;
+    return;
   case Op::CpAsyncCommit:
     return commit(state.cpAsyncGroups, state.time);
   case Op::BulkCommit:
@@ -343,7 +362,8 @@ void Ordering::onMbarrier(Warp &warp, const Instruction &in, const MbarrierEvent
     return;
   }
   const Record &initialisation = mbarrier.initialisation;
-  if (!precedes(initialisation, initialisation.lanes, View::Reached, warp, event.lanes))
+  if (!precedes(initialisation, initialisation.lanes,
+                mbarrier.isFenced ? View::Reached : View::Visible, warp, event.lanes))
     warp.fault("race", in,
                concat(warp.describe(firstLane(event.lanes)), " uses the mbarrier at ",
                       describeShared(warp.cluster(), event.address),

@@ -23,6 +23,10 @@ public:
 
   /// Whether the part `theirs` of `earlier` comes before what the lanes `mine` do now.
   bool precedes(const Record &earlier, LaneMask theirs, View view, const Warp &warp, LaneMask mine);
+  /// For an asynchronous event of this cluster: its stream, unless an mbarrier completes it, and
+  /// whether the warp that issued it has waited for it.
+  std::optional<Stream> streamOf(const Record &event) const;
+  bool issuerHasAwaited(const Record &event) const;
   /// The line of a parity wait by this warp that may pass a lap early, or 0.
   int unsafeWaitOf(const Warp &warp) { return stateOf(warp).unsafeWaitLine; }
 
@@ -75,6 +79,7 @@ private:
     uint32_t agent = 0;
     uint32_t completions = 0; ///< Over all its initialisations.
     Record initialisation;
+    bool isFenced = false; ///< By fence.mbarrier_init, which lets a relaxed barrier publish it.
     Clock arriving, completed;
     /// Each phase's arrivals: this one's and the two before. A phase with bytes has an async entry.
     std::array<std::vector<Record>, 3> arrivals;

@@ -1,0 +1,1 @@
+kix_unit_test(SimTest USES KixSim)
