@@ -81,14 +81,26 @@ private:
   std::string place;
 };
 
+/// Follows links, so that a case cannot name a file elsewhere, a pipe or a device.
+Path fileInside(const Path &folder, const Path &name) {
+  namespace fs = std::filesystem;
+  std::error_code ignored;
+  Path inside = fs::weakly_canonical(folder / name, ignored)
+                    .lexically_relative(fs::weakly_canonical(folder, ignored));
+  if (name.is_absolute() || inside.empty() || *inside.begin() == "..")
+    throw InputError("'", name.string(), "' is outside the case's folder");
+  if (fs::is_other(folder / name, ignored))
+    throw InputError("'", name.string(), "' is not a regular file");
+  return folder / name;
+}
+
 std::string readContents(const Field &field, const Path &folder) {
   Path name = field.text();
-  std::error_code ignored;
-  Path inside = std::filesystem::weakly_canonical(folder / name, ignored)
-                    .lexically_relative(std::filesystem::weakly_canonical(folder, ignored));
-  if (name.is_absolute() || inside.empty() || *inside.begin() == "..")
-    field.fail("names '" + name.string() + "', which is outside the case's folder");
-  return readFile(folder / name);
+  try {
+    return readFile(fileInside(folder, name));
+  } catch (const InputError &error) {
+    field.fail(concat("cannot be used: ", error.what()));
+  }
 }
 
 Buffer readBuffer(const std::string &name, const Field &field, const Path &folder) {
@@ -260,6 +272,14 @@ Json launchToJson(const Launch &launch) {
           {"args", std::move(args)}};
 }
 
+/// A link left in the folder is replaced, so that it cannot lead the write elsewhere.
+Path withoutLink(const Path &file) {
+  std::error_code ignored;
+  if (std::filesystem::is_symlink(file, ignored) && !std::filesystem::remove(file, ignored))
+    throw InputError("cannot replace the link ", file.string());
+  return file;
+}
+
 /// Writes the buffer's files, and returns its entry in case.json.
 Json writeBuffer(const Buffer &buffer, const Path &folder) {
   bool isBool = buffer.dtype == DType::Bool;
@@ -274,7 +294,7 @@ Json writeBuffer(const Buffer &buffer, const Path &folder) {
     if (!contents)
       return;
     std::string file = buffer.name + "." + key + ".bin";
-    writeFile(folder / file, *contents);
+    writeFile(withoutLink(folder / file), *contents);
     fields[key] = file;
   };
   writeContents(buffer.before, "before");
@@ -288,7 +308,7 @@ Program readCase(const Path &folder) {
   std::error_code ignored;
   if (!std::filesystem::is_directory(folder, ignored))
     throw InputError(folder.string(), ": not a case (a folder with case.json and kernel.ptx)");
-  Path index = folder / "case.json";
+  Path index = fileInside(folder, "case.json");
   Json document = readJson(index);
   Program program;
   try {
@@ -296,9 +316,9 @@ Program readCase(const Path &folder) {
   } catch (const InputError &error) {
     throw InputError(index.string(), ": ", error.what());
   }
-  program.ptx = readText(folder / "kernel.ptx");
+  program.ptx = readText(fileInside(folder, "kernel.ptx"));
   if (std::filesystem::exists(folder / "kernel.cubin", ignored))
-    program.cubin = readFile(folder / "kernel.cubin");
+    program.cubin = readFile(fileInside(folder, "kernel.cubin"));
   return program;
 }
 
@@ -317,14 +337,14 @@ void writeCase(const Program &program, const Path &folder) {
   Json &launches = document["launches"] = Json::array();
   for (const Launch &launch : program.launches)
     launches.push_back(launchToJson(launch));
-  writeFile(folder / "kernel.ptx", program.ptx);
+  writeFile(withoutLink(folder / "kernel.ptx"), program.ptx);
   // An earlier case's cubin must not pass for this PTX's.
   if (program.cubin.empty())
     std::filesystem::remove(folder / "kernel.cubin");
   else
-    writeFile(folder / "kernel.cubin", program.cubin);
+    writeFile(withoutLink(folder / "kernel.cubin"), program.cubin);
   // Last, so that a folder with an index is whole.
-  writeJson(folder / "case.json", document);
+  writeJson(withoutLink(folder / "case.json"), document);
 }
 
 } // namespace kix

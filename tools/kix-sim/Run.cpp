@@ -29,6 +29,16 @@ Json toJson(const RunResult &result, const std::vector<Mismatch> &mismatches, in
   return report;
 }
 
+void writeBuffers(const Memory &memory, const Path &folder) {
+  for (const auto &[name, bytes] : memory) {
+    Path file = folder / (name + ".bin");
+    // The folder may be the case's own, whose links could lead anywhere.
+    if (std::error_code ignored; std::filesystem::is_symlink(file, ignored))
+      throw InputError("cannot write ", file.string(), ": it is a link");
+    writeFile(file, bytes);
+  }
+}
+
 } // namespace
 
 int runCommand(const RunArguments &arguments) {
@@ -44,8 +54,7 @@ int runCommand(const RunArguments &arguments) {
         std::ranges::count_if(program.buffers, [](const Buffer &b) { return b.after.has_value(); });
   }
   if (!arguments.out.empty())
-    for (const auto &[name, bytes] : memory)
-      writeFile(Path(arguments.out) / (name + ".bin"), bytes);
+    writeBuffers(memory, arguments.out);
 
   if (arguments.json) {
     std::cout
