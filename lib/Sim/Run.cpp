@@ -6,6 +6,7 @@
 
 #include <charconv>
 #include <sched.h>
+#include <unistd.h>
 
 namespace kix::sim {
 
@@ -34,6 +35,19 @@ void checkLaunches(const Program &program, const Module &module, const Gpu &gpu)
   }
 }
 
+/// Otherwise the system would kill the process, with no word of why.
+void checkFitsHost(const Program &program, const Module &module) {
+  uint64_t needed = 0;
+  for (const Buffer &buffer : program.buffers)
+    needed += buffer.bytes();
+  for (const Variable &variable : module.variables)
+    needed += variable.bytes;
+  uint64_t present = uint64_t(sysconf(_SC_PHYS_PAGES)) * sysconf(_SC_PAGESIZE);
+  if (needed > present)
+    throw InputError("the buffers and variables take ", needed >> 20, " MiB, and this host has ",
+                     present >> 20, " MiB; `kix-sim time` needs no data");
+}
+
 void mapBuffer(const Buffer &buffer, Memory &contents, Simulator &simulator) {
   auto [entry, isNew] = contents.try_emplace(buffer.name);
   std::string &bytes = entry->second;
@@ -44,8 +58,10 @@ void mapBuffer(const Buffer &buffer, Memory &contents, Simulator &simulator) {
   if (std::ssize(bytes) != buffer.bytes())
     throw InputError("buffer '", buffer.name, "' takes ", buffer.bytes(), " bytes, but is given ",
                      bytes.size());
-  simulator.memory.mapBuffer(buffer, reinterpret_cast<uint8_t *>(bytes.data()),
-                             !isNew || buffer.before || buffer.fill);
+  const Allocation &allocation = simulator.memory.mapBuffer(
+      buffer, reinterpret_cast<uint8_t *>(bytes.data()), !isNew || buffer.before || buffer.fill);
+  if (buffer.role == Role::Input || buffer.role == Role::Parameter)
+    simulator.markInput(allocation);
 }
 
 } // namespace
@@ -78,9 +94,15 @@ void Simulator::markDefined(uint64_t address, uint64_t bytes) {
     history->shadowOf(*allocation).defined.assign(address - allocation->address, bytes, true);
 }
 
+void Simulator::markInput(const Allocation &allocation) {
+  if (history)
+    history->shadowOf(allocation).isOnlyRead = true;
+}
+
 RunResult run(const Program &program, Memory &memory, const RunOptions &options) {
   Module module = parseModule(program.ptx);
   checkLaunches(program, module, options.gpu);
+  checkFitsHost(program, module);
   Simulator simulator(options);
   simulator.memory.mapVariables(module);
   for (const Buffer &buffer : program.buffers)

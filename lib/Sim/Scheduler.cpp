@@ -12,6 +12,8 @@ namespace {
 
 constexpr int kInstructionsPerTurn = 2048;
 constexpr uint64_t kInstructionsPerSlice = 1 << 18;
+/// A cluster that runs this long makes way for others, in case it polls with plain loads.
+constexpr int kSlicesPerTurn = 4;
 /// A round gives each warp a turn. It is idle if every warp is blocked or polls in vain.
 constexpr int kIdleRoundsBeforeSleep = 4;
 /// Polls that interleave with other work, as in a loop around a barrier.
@@ -186,6 +188,10 @@ private:
     }
     if (woken != sleeping.end()) {
       futileSleeps = 0;
+    } else if (!paused.empty()) {
+      Job *job = paused.front();
+      paused.pop_front();
+      return {job, std::nullopt};
     } else if (running == 0) {
       // A loop that looks like a spin may still end by itself.
       woken = sleeping.begin();
@@ -210,7 +216,7 @@ private:
   void runJob(Job &job, std::optional<int64_t> index, std::unique_lock<std::mutex> &lock) {
     ++running;
     Job::Status status = Job::Runnable;
-    while (status == Job::Runnable && !isOver()) {
+    for (int slice = 0; slice < kSlicesPerTurn && status == Job::Runnable && !isOver(); ++slice) {
       lock.unlock();
       if (index)
         job.start(*std::exchange(index, std::nullopt));
@@ -227,7 +233,7 @@ private:
     if (status == Job::Finished)
       spare.push_back(&job);
     else
-      sleeping.push_back(&job);
+      (status == Job::Runnable ? paused : sleeping).push_back(&job);
   }
 
   const Grid &grid;
@@ -237,6 +243,7 @@ private:
   std::deque<Job> jobs;
   std::vector<Job *> spare;
   std::deque<Job *> sleeping;
+  std::deque<Job *> paused;
   int64_t started = 0;
   int64_t finished = 0;
   int running = 0;

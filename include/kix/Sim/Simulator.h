@@ -22,6 +22,9 @@ public:
 
   /// Says that the host has written these bytes, so they are no longer undefined.
   void markDefined(uint64_t address, uint64_t bytes);
+  /// Says that kernels should only read this allocation. If one writes to it after all, races with
+  /// the reads before that write go unseen.
+  void markInput(const Allocation &allocation);
 
   GlobalMemory memory;
   /// Each opcode that has executed, with its modifiers.

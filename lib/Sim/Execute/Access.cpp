@@ -54,8 +54,13 @@ MemoryAccess accessAt(const Warp &warp, const Address &address, MemoryAccess::Ki
   access.kind = kind;
   access.lanes = lanes;
   access.bytes = bytes;
-  for (int lane = 0; lane < kLanes; ++lane)
-    access.addresses[lane] = addressOf(warp, address, lane);
+  const uint32_t *words = warp.storage(address.base);
+  if (address.base.bytes == 8)
+    std::memcpy(access.addresses.data(), words, sizeof(access.addresses));
+  else
+    std::copy_n(words, kLanes, access.addresses.begin());
+  for (uint64_t &each : access.addresses)
+    each += address.offset;
   return access;
 }
 
@@ -103,6 +108,12 @@ uint32_t laneBytesOf(const Instruction &in) { return in.count * bitsOf(in.type) 
 void packSources(const Warp &warp, const Instruction &in, size_t first, LaneBytes &data) {
   size_t size = bitsOf(in.type) / 8;
   for (size_t element = 0; element < in.count; ++element) {
+    if (const Operand &source = in.sources[first + element]; size == 4 && source.bytes == 4) {
+      const uint32_t *words = warp.storage(source);
+      for (size_t lane = 0, count = in.count; lane < kLanes; ++lane)
+        std::memcpy(&data[(lane * count + element) * 4], words + lane, 4);
+      continue;
+    }
     for (int lane = 0; lane < kLanes; ++lane) {
       uint64_t value = warp.value(in.sources[first + element], lane);
       copyBytes(&data[(lane * in.count + element) * size], &value, size);
@@ -114,11 +125,13 @@ void unpackResults(Warp &warp, const Instruction &in, LaneMask lanes, const Lane
   size_t size = bitsOf(in.type) / 8;
   for (size_t element = 0; element < in.results.size(); ++element) {
     const Operand &result = in.results[element];
-    auto at = [&](int lane) { return &data[(lane * in.count + element) * size]; };
-    if (result.kind == Operand::Register && result.bytes == size) {
+    auto at = [first = &data[element * size], pitch = in.count * size](int lane) {
+      return first + lane * pitch;
+    };
+    if (result.kind == Operand::Register && result.bytes == 4 && size == 4) {
       uint32_t *words = warp.writableStorage(result);
       for (int lane : LanesOf(lanes))
-        copyBytes(words + lane * (size / 4), at(lane), size);
+        std::memcpy(words + lane, at(lane), 4);
       continue;
     }
     for (int lane : LanesOf(lanes)) {
@@ -196,6 +209,49 @@ MemoryAccess tensorMapAccess(MemoryAccess::Kind kind, uint64_t address) {
   return access;
 }
 
+/// The common cases of Executor::locate: every lane is aligned, and lies in the CTA's own shared
+/// memory or in one allocation. They change nothing if that does not hold.
+bool locateInOwnShared(Warp &warp, Space space, MemoryAccess &access) {
+  uint32_t own = warp.cta().rank << kRankShift;
+  uint32_t window = access.addresses[firstLane(access.lanes)] & -(1U << kRankShift);
+  uint32_t size = warp.grid().sharedBytes;
+  if (size < access.bytes || (window != own && (window != 0 || space != Space::Shared)))
+    return false;
+  uint32_t highest = 0;
+  uint32_t bits = 0;
+  for (int lane : LanesOf(access.lanes)) {
+    uint32_t offset = access.addresses[lane] - window - kSharedStart;
+    highest = std::max(highest, offset);
+    bits |= offset;
+  }
+  if (highest > size - access.bytes || bits & (access.bytes - 1))
+    return false;
+  uint8_t *contents = warp.cta().shared.data();
+  for (int lane : LanesOf(access.lanes)) {
+    uint32_t offset = offsetOf(access.addresses[lane]);
+    access.addresses[lane] = own | offset;
+    access.contents[lane] = contents + offset;
+  }
+  return true;
+}
+
+bool locateWithin(const Allocation &allocation, MemoryAccess &access) {
+  uint64_t start = allocation.address;
+  uint64_t highest = 0;
+  uint64_t bits = 0;
+  for (int lane : LanesOf(access.lanes)) {
+    highest = std::max(highest, access.addresses[lane] - start);
+    bits |= access.addresses[lane];
+  }
+  if (!allocation.holds(start + highest, access.bytes) || bits & (access.bytes - 1))
+    return false;
+  access.allocations.fill(&allocation);
+  uint8_t *data = allocation.data;
+  for (int lane : LanesOf(access.lanes))
+    access.contents[lane] = data ? data + (access.addresses[lane] - start) : nullptr;
+  return true;
+}
+
 } // namespace
 
 std::string hex(uint64_t value) { return concat("0x", std::hex, value); }
@@ -240,6 +296,13 @@ const Allocation &Executor::locateGlobal(Warp &warp, const Instruction &in, int 
 void Executor::locate(Warp &warp, const Instruction &in, Space space, MemoryAccess &access) {
   const Grid &grid = warp.grid();
   access.space = space == Space::SharedCluster ? Space::Shared : space;
+  if (access.space == Space::Shared && locateInOwnShared(warp, space, access))
+    return;
+  if (int lane = firstLane(access.lanes);
+      space == Space::Global && !access.sourceBytes &&
+      locateWithin(locateGlobal(warp, in, lane, access.addresses[lane], access.bytes, access.bytes),
+                   access))
+    return;
   for (int lane : LanesOf(access.lanes)) {
     uint64_t &address = access.addresses[lane];
     if (access.space == Space::Shared) {
@@ -306,11 +369,18 @@ void Executor::loadMatrices(Warp &warp, const Instruction &in, LaneMask lanes) {
       readLane(warp, in, access, lane, &rows[lane * kMatrixRowBytes], kMatrixRowBytes);
   });
   for (size_t matrix = 0; matrix < in.count; ++matrix) {
+    const Operand &result = in.results[matrix];
+    if (!in.has(Flag::Transpose) && lanes == kAllLanes && result.isVariable() &&
+        result.bytes == 4) {
+      std::memcpy(warp.writableStorage(result), &rows[matrixOffset(in, matrix, 0, 0)],
+                  size_t{4} * kLanes);
+      continue;
+    }
     for (int lane : LanesOf(lanes)) {
       std::array<uint16_t, 2> halves;
       for (int half : {0, 1})
         std::memcpy(&halves[half], &rows[matrixOffset(in, matrix, lane, half)], 2);
-      warp.setValue(in.results[matrix], lane, std::bit_cast<uint32_t>(halves));
+      warp.setValue(result, lane, std::bit_cast<uint32_t>(halves));
     }
   }
 }

@@ -41,100 +41,208 @@ uint32_t integerDotProduct(const Instruction &in, const Operands &a, const Opera
 template <typename Element, int Size>
 using Vector = Element __attribute__((ext_vector_type(Size)));
 
-/// Exponents that keep a zero out of the maximum, and push a NaN or an infinity above the range.
+using LaneOrder = std::make_index_sequence<kLanes>;
+
+/// Exponents that keep a zero out of the maximum, and push an infinity above the range and a NaN
+/// above that, whatever they are multiplied by.
 constexpr int kZeroExponent = -1000;
-constexpr int kSpecialExponent = 2000;
+constexpr int kInfiniteExponent = 2000;
+constexpr int kNanExponent = 8000;
 /// With the largest exponent in this range, f32 holds every term that matters, and the result.
 constexpr int kLeastFastExponent = -100;
 constexpr int kGreatestFastExponent = 120;
 
-template <int K>
+// Vectors go by reference, since how they are passed depends on the target's features.
+template <int Size>
 struct Decoded {
-  Vector<float, K> values;
-  Vector<int16_t, K> exponents;
+  Vector<float, Size> values;
+  Vector<int16_t, Size> exponents;
 };
 
-template <int K>
-[[gnu::always_inline]] inline void findExponents(Decoded<K> &decoded, int least) {
-  using Ints = Vector<int32_t, K>;
+/// One k of eight columns of B: the even columns, then the odd ones.
+struct DecodedColumns {
+  float values[2][4];
+  int16_t exponents[2][4];
+};
+
+template <int Size>
+[[gnu::always_inline]] inline void findExponents(Decoded<Size> &decoded, int least) {
+  using Ints = Vector<int32_t, Size>;
   Ints magnitudes = __builtin_bit_cast(Ints, decoded.values) & 0x7fffffff;
   Ints exponents = __builtin_elementwise_max((magnitudes >> 23) - 127, Ints(least));
   exponents = magnitudes == 0 ? Ints(kZeroExponent) : exponents;
-  exponents = magnitudes >= 0x7f800000 ? Ints(kSpecialExponent) : exponents;
-  decoded.exponents = __builtin_convertvector(exponents, Vector<int16_t, K>);
+  exponents = magnitudes == 0x7f800000 ? Ints(kInfiniteExponent) : exponents;
+  exponents = magnitudes > 0x7f800000 ? Ints(kNanExponent) : exponents;
+  decoded.exponents = __builtin_convertvector(exponents, Vector<int16_t, Size>);
 }
 
-template <int K>
-[[gnu::always_inline]] inline void decode(const Operands &operands, Type type,
-                                          Decoded<K> &decoded) {
-  using Floats = Vector<float, K>;
-  using Words = Vector<uint32_t, K>;
-  if constexpr (K == 8) {
-    decoded.values = __builtin_bit_cast(Floats, __builtin_bit_cast(Words, operands) & 0xffffe000);
-  } else if (type == Type::BF16) {
-    Words halves =
-        __builtin_convertvector(__builtin_bit_cast(Vector<uint16_t, K>, operands), Words);
-    decoded.values = __builtin_bit_cast(Floats, halves << 16);
+/// The element number `part` of each word.
+template <Type Input, int Size>
+[[gnu::always_inline]] inline void decode(const Vector<uint32_t, Size> &words, int part,
+                                          Decoded<Size> &decoded) {
+  using Floats = Vector<float, Size>;
+  if constexpr (Input == Type::TF32) {
+    decoded.values = __builtin_bit_cast(Floats, words & 0xffffe000);
+  } else if constexpr (Input == Type::BF16) {
+    decoded.values = __builtin_bit_cast(Floats, words >> (part * 16) << 16);
   } else {
+    auto halves = __builtin_convertvector(words >> (part * 16), Vector<uint16_t, Size>);
     decoded.values =
-        __builtin_convertvector(__builtin_bit_cast(Vector<_Float16, K>, operands), Floats);
+        __builtin_convertvector(__builtin_bit_cast(Vector<_Float16, Size>, halves), Floats);
   }
-  findExponents(decoded, type == Type::F16 ? -14 : -126);
+  findExponents(decoded, Input == Type::F16 ? -14 : -126);
 }
 
-/// All 16 rows of a column at once.
+/// Gives each lane the element of the lane number `Member` of its quad.
+template <int Member, size_t... Lane>
+[[gnu::always_inline]] inline void spreadInQuads(const Decoded<kLanes> &from, Decoded<kLanes> &to,
+                                                 std::index_sequence<Lane...>) {
+  to.values = __builtin_shufflevector(from.values, from.values, (Lane / 4 * 4 + Member)...);
+  to.exponents =
+      __builtin_shufflevector(from.exponents, from.exponents, (Lane / 4 * 4 + Member)...);
+}
+
+template <typename Element, size_t... Lane>
+[[gnu::always_inline]] inline void repeatForQuads(const Element *four, Vector<Element, kLanes> &to,
+                                                  std::index_sequence<Lane...>) {
+  Vector<Element, 4> quad;
+  std::memcpy(&quad, four, sizeof(quad));
+  to = __builtin_shufflevector(quad, quad, (Lane % 4)...);
+}
+
+/// `rows[half][k]` gets, for each lane, that element of its row in the upper or the lower half.
+template <Type Input, int K>
+[[gnu::always_inline]] inline void decodeRows(const FragmentA &a, Decoded<kLanes> (&rows)[2][K]) {
+  for (int index = 0; index < 4; ++index) {
+    Vector<uint32_t, kLanes> words;
+    std::memcpy(&words, &a[index], sizeof(words));
+    for (int part = 0; part < K / 8; ++part) {
+      Decoded<kLanes> decoded;
+      decode<Input, kLanes>(words, part, decoded);
+      Decoded<kLanes> *first = &rows[index % 2][part * 8 + index / 2 * 4];
+      spreadInQuads<0>(decoded, first[0], LaneOrder());
+      spreadInQuads<1>(decoded, first[1], LaneOrder());
+      spreadInQuads<2>(decoded, first[2], LaneOrder());
+      spreadInQuads<3>(decoded, first[3], LaneOrder());
+    }
+  }
+}
+
+/// Transposes the eight columns at `b`, into the order of k that decodeRows uses.
+template <Type Input, int K>
+[[gnu::always_inline]] inline void decodeColumns(const Operands *b, DecodedColumns (&columns)[K]) {
+  using Words = Vector<uint32_t, 8>;
+  for (int first : {0, 4}) {
+    Words pairs[4];
+    for (size_t pair = 0; pair < 4; ++pair) {
+      Vector<uint32_t, 4> even;
+      Vector<uint32_t, 4> odd;
+      std::memcpy(&even, &b[2 * pair][first], sizeof(even));
+      std::memcpy(&odd, &b[2 * pair + 1][first], sizeof(odd));
+      pairs[pair] = __builtin_shufflevector(even, odd, 0, 1, 2, 3, 4, 5, 6, 7);
+    }
+    Words low[2];
+    Words high[2];
+    for (size_t at = 0; at < 2; ++at) {
+      low[at] = __builtin_shufflevector(pairs[2 * at], pairs[2 * at + 1], 0, 8, 1, 9, 4, 12, 5, 13);
+      high[at] =
+          __builtin_shufflevector(pairs[2 * at], pairs[2 * at + 1], 2, 10, 3, 11, 6, 14, 7, 15);
+    }
+    Words words[4] = {__builtin_shufflevector(low[0], low[1], 0, 1, 8, 9, 4, 5, 12, 13),
+                      __builtin_shufflevector(low[0], low[1], 2, 3, 10, 11, 6, 7, 14, 15),
+                      __builtin_shufflevector(high[0], high[1], 0, 1, 8, 9, 4, 5, 12, 13),
+                      __builtin_shufflevector(high[0], high[1], 2, 3, 10, 11, 6, 7, 14, 15)};
+    for (int word = 0; word < 4; ++word) {
+      for (int part = 0; part < K / 8; ++part) {
+        Decoded<8> decoded;
+        decode<Input, 8>(words[word], part, decoded);
+        DecodedColumns &column = columns[part * 8 + first + word];
+        std::memcpy(column.values, &decoded.values, sizeof(column.values));
+        std::memcpy(column.exponents, &decoded.exponents, sizeof(column.exponents));
+      }
+    }
+  }
+}
+
+/// Updates one accumulator of all lanes. Returns the lanes that it has left to dotProduct.
 template <int K>
-KIX_SIMD void multiplyVectorized(Type type, const std::array<Operands, 16> &a,
-                                 std::span<const Operands> b, std::span<Column> d) {
-  using Floats = Vector<float, 16>;
-  using Ints = Vector<int32_t, 16>;
-  using Shorts = Vector<int16_t, 16>;
-  using Doubles = Vector<double, 16>;
-  Decoded<16> aByK[K];
-  for (int row = 0; row < 16; ++row) {
-    Decoded<K> decoded;
-    decode(a[row], type, decoded);
-    for (int k = 0; k < K; ++k) {
-      aByK[k].values[row] = decoded.values[k];
-      aByK[k].exponents[row] = decoded.exponents[k];
-    }
+[[gnu::always_inline]] inline LaneMask accumulate(const Decoded<kLanes> (&rows)[K],
+                                                  const DecodedColumns (&columns)[K], int parity,
+                                                  LaneWords &accumulator) {
+  using Floats = Vector<float, kLanes>;
+  using Ints = Vector<int32_t, kLanes>;
+  using Words = Vector<uint32_t, kLanes>;
+  using Shorts = Vector<int16_t, kLanes>;
+  Decoded<kLanes> c;
+  std::memcpy(&c.values, &accumulator, sizeof(accumulator));
+  findExponents(c, -126);
+  Shorts largest = c.exponents;
+  for (int k = 0; k < K; ++k) {
+    Shorts exponents;
+    repeatForQuads(columns[k].exponents[parity], exponents, LaneOrder());
+    largest = __builtin_elementwise_max(largest, rows[k].exponents + exponents);
   }
-  // Decoded ahead, so that each value is broadcast from memory.
-  struct {
-    float values[K];
-    int16_t exponents[K];
-  } columns[256];
-  for (size_t n = 0; n < b.size(); ++n) {
-    Decoded<K> decoded;
-    decode(b[n], type, decoded);
-    std::memcpy(columns[n].values, &decoded.values, sizeof(decoded.values));
-    std::memcpy(columns[n].exponents, &decoded.exponents, sizeof(decoded.exponents));
+  largest = largest < Shorts(kZeroExponent / 2) ? Shorts(0) : largest;
+  Shorts isUnusual =
+      (largest < Shorts(kLeastFastExponent)) | (largest > Shorts(kGreatestFastExponent));
+  Words shifted = __builtin_bit_cast(Words, __builtin_convertvector(largest, Ints)) << 23;
+  Floats up = __builtin_bit_cast(Floats, ((127U + kKeptBits) << 23) - shifted);
+
+  // Eight products and the accumulator fit 32 bits; sixteen almost always do.
+  Words sums[2] = {__builtin_bit_cast(Words, __builtin_convertvector(c.values * up, Ints)), 0};
+#pragma unroll
+  for (int k = 0; k < K; ++k) {
+    Floats values;
+    repeatForQuads(columns[k].values[parity], values, LaneOrder());
+    sums[k / 8] +=
+        __builtin_bit_cast(Words, __builtin_convertvector(rows[k].values * values * up, Ints));
   }
-  for (size_t n = 0; n < b.size(); ++n) {
-    Decoded<16> c{__builtin_bit_cast(Floats, d[n])};
-    findExponents(c, -126);
-    Shorts largest = c.exponents;
-    for (int k = 0; k < K; ++k)
-      largest = __builtin_elementwise_max(largest, aByK[k].exponents + columns[n].exponents[k]);
-    largest = largest < Shorts(kZeroExponent / 2) ? Shorts(0) : largest;
-    if (__builtin_reduce_or((largest < Shorts(kLeastFastExponent)) |
-                            (largest > Shorts(kGreatestFastExponent)))) {
-      for (int row = 0; row < 16; ++row)
-        d[n][row] = dotProduct(type, a[row], type, b[n], d[n][row]);
-      continue;
-    }
-    Ints exponents = __builtin_convertvector(largest, Ints);
-    Floats up = __builtin_bit_cast(Floats, (127 + kKeptBits - exponents) << 23);
-    Floats down = __builtin_bit_cast(Floats, (127 - kKeptBits + exponents) << 23);
-    // Eight products and the accumulator fit 32 bits; sixteen do not.
-    Ints sums[2] = {__builtin_convertvector(c.values * up, Ints), 0};
-    for (int k = 0; k < K; ++k)
-      sums[k / 8] += __builtin_convertvector(aByK[k].values * columns[n].values[k] * up, Ints);
-    Doubles total =
-        __builtin_convertvector(sums[0], Doubles) + __builtin_convertvector(sums[1], Doubles);
-    total =
-        __builtin_bit_cast(Doubles, __builtin_bit_cast(Vector<uint64_t, 16>, total) & ~lowBits(29));
-    d[n] = __builtin_bit_cast(Column, __builtin_convertvector(total, Floats) * down);
+  Words sum = sums[0] + sums[1];
+  Ints overflows = __builtin_bit_cast(Ints, (sums[0] ^ sum) & (sums[1] ^ sum));
+  // With the first bit that f32 drops cleared, the conversion truncates.
+  Words magnitude = __builtin_bit_cast(Ints, sum) < 0 ? -sum : sum;
+  Floats truncated =
+      __builtin_convertvector(__builtin_bit_cast(Ints, magnitude & ~(magnitude >> 24)), Floats);
+  Floats down = __builtin_bit_cast(Floats, ((127U - kKeptBits) << 23) + shifted);
+  Words result = __builtin_bit_cast(Words, truncated * down) | (sum & 0x80000000);
+
+  LaneMask left = 0;
+  if (__builtin_reduce_or(isUnusual) || (K > 8 && __builtin_reduce_or(overflows) < 0)) {
+    // NaN is common: unwritten shared memory, at a tile's ragged edge, reads as one.
+    Ints isNan = __builtin_convertvector(largest, Ints) > kNanExponent + 2 * kZeroExponent;
+    Ints isLeft = (__builtin_convertvector(isUnusual, Ints) | overflows >> 31) & ~isNan;
+    result = isNan ? Words(kSingleNan) : isLeft ? __builtin_bit_cast(Words, c.values) : result;
+    left = __builtin_bit_cast(LaneMask, __builtin_convertvector(isLeft, Vector<bool, kLanes>));
+  }
+  std::memcpy(&accumulator, &result, sizeof(accumulator));
+  return left;
+}
+
+[[gnu::noinline]] void accumulateSlowly(const Instruction &in, const FragmentA &a,
+                                        std::span<const Operands> b, int index, LaneMask lanes,
+                                        LaneWords &d) {
+  for (; lanes; lanes &= lanes - 1) {
+    int lane = std::countr_zero(lanes);
+    Operands row = rowOf(a, accumulatorRow(index, lane));
+    const Operands &column = b[accumulatorColumn(index, lane)];
+    d[lane] = isFloat(in.type2) ? dotProduct(in.type2, row, in.type3, column, d[lane])
+                                : integerDotProduct(in, row, column, d[lane]);
+  }
+}
+
+/// Works on accumulators as they lie in registers.
+template <Type Input>
+KIX_SIMD void multiplyVectorized(const Instruction &in, const FragmentA &a,
+                                 std::span<const Operands> b, std::span<LaneWords> d) {
+  constexpr int kDepth = Input == Type::TF32 ? 8 : 16;
+  Decoded<kLanes> rows[2][kDepth];
+  decodeRows<Input>(a, rows);
+  DecodedColumns columns[kDepth];
+  for (size_t index = 0; index < d.size(); ++index) {
+    if (index % 4 == 0)
+      decodeColumns<Input>(&b[index * 2], columns);
+    if (LaneMask left = accumulate(rows[index / 2 % 2], columns, index % 2, d[index]))
+      accumulateSlowly(in, a, b, index, left, d[index]);
   }
 }
 
@@ -164,16 +272,23 @@ uint32_t dotProduct(Type typeA, const Operands &a, Type typeB, const Operands &b
   return result == 0x80000000 ? 0 : result;
 }
 
-void multiplyAccumulate(const Instruction &in, const std::array<Operands, 16> &a,
-                        std::span<const Operands> b, std::span<Column> d) {
+Operands rowOf(const FragmentA &a, int row) {
+  Operands operands;
+  for (int word = 0; word < 8; ++word)
+    operands[word] = a[row / 8 + word / 4 * 2][row % 8 * 4 + word % 4];
+  return operands;
+}
+
+void multiplyAccumulate(const Instruction &in, const FragmentA &a, std::span<const Operands> b,
+                        std::span<LaneWords> d) {
   if (hostHasSimd() && in.type2 == Type::TF32)
-    return multiplyVectorized<8>(in.type2, a, b, d);
-  if (hostHasSimd() && (in.type2 == Type::F16 || in.type2 == Type::BF16))
-    return multiplyVectorized<16>(in.type2, a, b, d);
-  for (size_t n = 0; n < b.size(); ++n)
-    for (int row = 0; row < 16; ++row)
-      d[n][row] = isFloat(in.type2) ? dotProduct(in.type2, a[row], in.type3, b[n], d[n][row])
-                                    : integerDotProduct(in, a[row], b[n], d[n][row]);
+    return multiplyVectorized<Type::TF32>(in, a, b, d);
+  if (hostHasSimd() && in.type2 == Type::F16)
+    return multiplyVectorized<Type::F16>(in, a, b, d);
+  if (hostHasSimd() && in.type2 == Type::BF16)
+    return multiplyVectorized<Type::BF16>(in, a, b, d);
+  for (size_t index = 0; index < d.size(); ++index)
+    accumulateSlowly(in, a, b, index, kAllLanes, d[index]);
 }
 
 } // namespace kix::sim

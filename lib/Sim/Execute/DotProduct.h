@@ -10,12 +10,24 @@ namespace kix::sim {
 
 /// One row of A or one column of B: 32 bytes along K. A shorter K is padded with zeros.
 using Operands = std::array<uint32_t, 8>;
-/// A column of one warp's 16 rows of D, as f32 or s32.
-using Column = std::array<uint32_t, 16>;
+/// One register of each lane.
+using LaneWords = std::array<uint32_t, kLanes>;
+/// One warp's 16 rows of A, as in its registers. A lane holds 4 bytes of row `lane / 4` in each.
+/// Registers alternate between the upper and the lower eight rows, and then move along K.
+using FragmentA = std::array<LaneWords, 4>;
 
-/// d[n][row] += a[row] . b[n], with the input types and the modifiers of `in`.
-void multiplyAccumulate(const Instruction &in, const std::array<Operands, 16> &a,
-                        std::span<const Operands> b, std::span<Column> d);
+/// Where a lane's accumulator number `index` lies in the warp's part of D.
+constexpr int accumulatorRow(int index, int lane) { return lane / 4 + index / 2 % 2 * 8; }
+constexpr int accumulatorColumn(int index, int lane) {
+  return index / 4 * 8 + lane % 4 * 2 + index % 2;
+}
+
+Operands rowOf(const FragmentA &a, int row);
+
+/// d += a b, with the input types and the modifiers of `in`. `b` has a multiple of 8 columns, and
+/// `d` an f32 or s32 accumulator for every two of them.
+void multiplyAccumulate(const Instruction &in, const FragmentA &a, std::span<const Operands> b,
+                        std::span<LaneWords> d);
 
 /// One floating-point sum, by the rule itself. The reference for the vectorised path.
 uint32_t dotProduct(Type typeA, const Operands &a, Type typeB, const Operands &b, uint32_t c);

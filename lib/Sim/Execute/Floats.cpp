@@ -74,11 +74,7 @@ double addToOdd(double a, double b, Rounding rounding) {
 /// Sets the host's rounding mode for as long as it lives. Operands and results must be volatile.
 class HostRounding {
 public:
-  explicit HostRounding(Rounding rounding)
-      : mode(rounding == Rounding::Zero   ? FE_TOWARDZERO
-             : rounding == Rounding::Down ? FE_DOWNWARD
-             : rounding == Rounding::Up   ? FE_UPWARD
-                                          : FE_TONEAREST) {
+  explicit HostRounding(Rounding rounding) : mode(hostRoundingOf(rounding)) {
     if (mode != FE_TONEAREST)
       std::fesetround(mode);
   }
@@ -265,6 +261,13 @@ bool holds(Compare compare, Value a, Value b) {
 }
 
 } // namespace
+
+int hostRoundingOf(Rounding rounding) {
+  return rounding == Rounding::Zero   ? FE_TOWARDZERO
+         : rounding == Rounding::Down ? FE_DOWNWARD
+         : rounding == Rounding::Up   ? FE_UPWARD
+                                      : FE_TONEAREST;
+}
 
 double decodeFloat(uint64_t bits, Type type) {
   if (type == Type::F64)

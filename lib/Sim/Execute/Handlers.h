@@ -66,7 +66,13 @@ struct Executor {
   static void exit(Warp &warp, const Instruction &in, LaneMask lanes);
   static Step stepWithCare(Warp &warp, const Instruction &in, LaneMask lanes);
   /// The instruction at which `lane` takes part in the collective `in`.
-  static const Instruction &instructionOf(const Warp &warp, const Instruction &in, int lane);
+  static const Instruction &instructionOf(const Warp &warp, const Instruction &in, int lane) {
+    if (warp.party.size() > 1)
+      for (const Warp::Path &path : warp.party)
+        if (path.lanes & laneBit(lane))
+          return warp.code[path.pc];
+    return in;
+  }
   static void notePoll(Warp &warp, const Instruction &in, uint64_t seen);
   static void forgetPolls(Warp &warp) { warp.polls.clear(); }
 

@@ -30,6 +30,9 @@ double decodeFloat(uint64_t bits, Type type);
 uint64_t encodeFloat(double value, Type type, Rounding rounding = Rounding::Nearest,
                      bool staysFinite = false);
 
+/// The mode for std::fesetround.
+int hostRoundingOf(Rounding rounding);
+
 /// cvt.rn.tf32.f32, which is also what a TMA load of tf32 does.
 constexpr uint32_t roundToTf32(uint32_t bits) {
   bool isNan = (bits & 0x7fffffff) > 0x7f800000;

@@ -3,6 +3,7 @@
 #include "Handlers.h"
 #include "Numbers.h"
 
+#include <cfenv>
 #include <cmath>
 
 namespace kix::sim {
@@ -11,41 +12,29 @@ namespace {
 constexpr int kMaxN = 256;
 constexpr int kWarpgroup = 4;
 
-/// A lane holds 4 bytes of row `lane / 4` in each register. Registers alternate between the upper
-/// and the lower eight rows, and then move along K.
-void readFragmentA(const Warp &warp, std::span<const Operand> registers,
-                   std::array<Operands, 16> &rows) {
-  for (size_t index = 0; index < registers.size(); ++index)
-    for (int lane = 0; lane < kLanes; ++lane)
-      rows[lane / 4 + index % 2 * 8][index / 2 * 4 + lane % 4] = warp.value(registers[index], lane);
-}
-
-/// Where a lane's accumulator value number `index` belongs.
-uint32_t &accumulatorAt(std::span<Column> columns, size_t index, int lane) {
-  return columns[index / 4 * 8 + lane % 4 * 2 + index % 2][lane / 4 + index / 2 % 2 * 8];
+void readRegisters(const Warp &warp, std::span<const Operand> registers, LaneWords *values) {
+  for (const Operand &operand : registers)
+    std::memcpy(values++, warp.storage(operand), sizeof(LaneWords));
 }
 
 void readAccumulators(const Warp &warp, std::span<const Operand> registers, Type type,
-                      std::span<Column> columns) {
-  for (size_t index = 0; index < registers.size(); ++index) {
-    const uint32_t *words = warp.storage(registers[index]);
-    for (int lane = 0; lane < kLanes && type != Type::F16; ++lane)
-      accumulatorAt(columns, index, lane) = words[lane];
-    for (int half = 0; half < 2 * kLanes && type == Type::F16; ++half)
-      accumulatorAt(columns, index * 2 + half % 2, half / 2) =
-          encodeFloat(decodeFloat(words[half / 2] >> half % 2 * 16, type), Type::F32);
-  }
+                      LaneWords *values) {
+  if (type != Type::F16)
+    return readRegisters(warp, registers, values);
+  for (size_t index = 0; index < 2 * registers.size(); ++index)
+    for (int lane = 0; lane < kLanes; ++lane)
+      values[index][lane] = encodeFloat(
+          decodeFloat(warp.value(registers[index / 2], lane) >> index % 2 * 16, type), Type::F32);
 }
 
-void writeAccumulators(Warp &warp, const Instruction &in, std::span<Column> columns) {
+void writeAccumulators(Warp &warp, const Instruction &in, const LaneWords *values) {
   for (size_t index = 0; index < in.results.size(); ++index) {
     uint32_t *words = warp.writableStorage(in.results[index]);
     auto narrow = [&](int lane, int half) {
-      return encodeFloat(decodeFloat(accumulatorAt(columns, index * 2 + half, lane), Type::F32),
-                         Type::F16);
+      return encodeFloat(decodeFloat(values[index * 2 + half][lane], Type::F32), Type::F16);
     };
-    for (int lane = 0; lane < kLanes && in.type != Type::F16; ++lane)
-      words[lane] = accumulatorAt(columns, index, lane);
+    if (in.type != Type::F16)
+      std::memcpy(words, &values[index], sizeof(LaneWords));
     for (int lane = 0; lane < kLanes && in.type == Type::F16; ++lane)
       words[lane] = narrow(lane, 0) | narrow(lane, 1) << 16;
   }
@@ -72,6 +61,7 @@ void multiplyDoubles(Warp &warp, const Instruction &in) {
     return std::bit_cast<double>(warp.value(in.sources[index], lane));
   };
   std::array<std::array<double, kLanes>, 4> results;
+  std::fesetround(hostRoundingOf(in.rounding));
   for (size_t index = 0; index < sizes.d; ++index) {
     for (int lane = 0; lane < kLanes; ++lane) {
       double sum = source(sizes.a + sizes.b + index, lane);
@@ -82,9 +72,50 @@ void multiplyDoubles(Warp &warp, const Instruction &in) {
       results[index][lane] = sum;
     }
   }
+  std::fesetround(FE_TONEAREST);
   for (size_t index = 0; index < sizes.d; ++index)
     for (int lane = 0; lane < kLanes; ++lane)
       warp.setValue(in.results[index], lane, std::bit_cast<uint64_t>(results[index][lane]));
+}
+
+bool isQuadPairProduct(const Instruction &in) {
+  return in.op == Op::Mma && in.m == 8 && in.n == 8 && in.k == 4 && in.type2 == Type::F16;
+}
+
+/// m8n8k4 in f16: four products, each by the quads q and q + 4. sm_90 has no tensor-core
+/// instruction for it, so the sums are taken as ordinary ones.
+void multiplyInQuadPairs(Warp &warp, const Instruction &in) {
+  bool aIsByRow = in.form.find(".row") < in.form.find(".col");
+  bool bIsByRow =
+      in.form.find(".col") == std::string::npos || in.form.find(".col.row") != std::string::npos;
+  auto laneOf = [](int pair, int outer, int member) { return outer / 4 * 16 + pair * 4 + member; };
+  auto half = [&](size_t first, int lane, int index) {
+    return decodeFloat(warp.value(in.sources[first + index / 2], lane) >> index % 2 * 16,
+                       Type::F16);
+  };
+  auto input = [&](size_t first, bool holdsAllK, int pair, int outer, int k) {
+    return holdsAllK ? half(first, laneOf(pair, outer, outer % 4), k)
+                     : half(first, laneOf(pair, outer, k), outer % 4);
+  };
+  auto placeOf = [&](Type type, int pair, int row, int column) {
+    if (type == Type::F16)
+      return std::pair(laneOf(pair, row, row % 4), column);
+    return std::pair(laneOf(pair, row, (row & 1) + (column & 2)), (column & 5) + (row & 2));
+  };
+  std::array<LaneWords, 8> d;
+  for (int at = 0; at < 4 * 8 * 8; ++at) {
+    auto [pair, row, column] = std::tuple(at / 64, at / 8 % 8, at % 8);
+    auto [lane, index] = placeOf(in.type4, pair, row, column);
+    auto sum = static_cast<float>(
+        in.type4 == Type::F16 ? half(4, lane, index)
+                              : decodeFloat(warp.value(in.sources[4 + index], lane), Type::F32));
+    for (int k = 0; k < 4; ++k)
+      sum += static_cast<float>(input(0, aIsByRow, pair, row, k) *
+                                input(2, !bIsByRow, pair, column, k));
+    std::tie(lane, index) = placeOf(in.type, pair, row, column);
+    d[index][lane] = encodeFloat(sum, Type::F32);
+  }
+  writeAccumulators(warp, in, d.data());
 }
 
 /// A wgmma operand in shared memory.
@@ -95,34 +126,32 @@ public:
         baseOffset(descriptor >> 49 & 7), swizzle(descriptor >> 62 ? 256 >> (descriptor >> 62) : 0),
         isTransposed(isTransposed) {}
 
-  /// The offset of a 16-byte piece, numbered as in MatrixProduct.
-  uint32_t piece(uint32_t index) const {
-    uint32_t offset = 0;
-    if (!isTransposed) {
-      uint32_t row = index / 2;
-      offset = row / 8 * stride +
-               (swizzle ? row % 8 * swizzle + index % 2 * 16 : row % 8 * 16 + index % 2 * leading);
-    } else {
-      uint32_t rowByte = index / 16 * 16;
-      uint32_t k = index % 16;
-      offset = swizzle ? rowByte / swizzle * leading + rowByte % swizzle + k / 8 * stride +
-                             k % 8 * swizzle
-                       : rowByte / 16 * stride + k / 8 * leading + k % 8 * 16;
-    }
-    return swizzled((start + offset) % (1 << 18), swizzle, baseOffset);
-  }
-
-  /// Fills `pieces` for the rows from `firstRow` on, as cluster addresses.
+  /// Fills `pieces`, numbered as in MatrixProduct, for the rows from `firstRow` on.
   void locate(Warp &warp, const Instruction &in, int firstRow, std::span<uint32_t> pieces) const {
-    uint32_t lowest = UINT32_MAX;
-    uint32_t highest = 0;
+    uint32_t pitch = std::max(swizzle, 16U);
+    // Eight rows make 16 pieces, which lie in two sets of eight.
+    uint32_t betweenSets = !swizzle ? leading : isTransposed ? stride : 16;
+    std::array<uint32_t, 16> within;
+    for (uint32_t index = 0; index < 16; ++index)
+      within[index] = isTransposed ? index % 8 * pitch + index / 8 * betweenSets
+                                   : index / 2 * pitch + index % 2 * betweenSets;
+    uint32_t rank = warp.cta().rank << kRankShift;
+    int32_t lowest = INT32_MAX;
+    int32_t highest = 0;
     // Without data, the two ends stand for the rest.
-    size_t step = warp.grid().options.movesData ? 1 : pieces.size() - 1;
-    for (size_t index = 0; index < pieces.size(); index += step) {
-      uint32_t offset = piece(firstRow * 2 + index);
-      lowest = std::min(lowest, offset);
-      highest = std::max(highest, offset);
-      pieces[index] = warp.cta().rank << kRankShift | offset;
+    size_t groups = pieces.size() / 16;
+    size_t step = warp.grid().options.movesData || groups == 1 ? 1 : groups - 1;
+    for (size_t group = 0; group < groups; group += step) {
+      uint32_t eight = firstRow / 8 + group;
+      uint32_t base =
+          start + (isTransposed && swizzle ? eight * 16 / swizzle * leading + eight * 16 % swizzle
+                                           : eight * stride);
+      for (size_t index = 0; index < 16; ++index) {
+        int32_t offset = swizzled((base + within[index]) % (1 << 18), swizzle, baseOffset);
+        lowest = std::min(lowest, offset);
+        highest = std::max(highest, offset);
+        pieces[group * 16 + index] = rank | offset;
+      }
     }
     locateShared(warp, in, -1, Space::Shared, lowest, 16, 16);
     locateShared(warp, in, -1, Space::Shared, highest, 16, 16);
@@ -181,7 +210,11 @@ std::optional<std::string> checkProductOperands(const Instruction &in) {
   bool isRegisterA = in.has(Flag::RegisterA);
   size_t transposes = bitsOf(in.type2) != 16 ? 0 : isRegisterA ? 1 : 2;
   size_t sources = (isRegisterA ? 4 : 1) + 2 + (isFloat(in.type2) ? 2 : 0) + transposes;
-  if (in.op == Op::Mma) {
+  if (isQuadPairProduct(in)) {
+    hasShape = true;
+    results = in.type == Type::F16 ? 4 : 8;
+    sources = in.type4 == Type::F16 ? 8 : 12;
+  } else if (in.op == Op::Mma) {
     bool isDouble = in.type2 == Type::F64;
     hasShape = in.n == 8 &&
                (in.m == 16 ? kBits == 256 || (isDouble ? in.k == 8 || in.k == 16 : kBits == 128)
@@ -205,18 +238,20 @@ void Executor::mma(Warp &warp, const Instruction &in, LaneMask lanes) {
     return;
   if (in.type == Type::F64)
     return multiplyDoubles(warp, in);
+  if (isQuadPairProduct(in))
+    return multiplyInQuadPairs(warp, in);
   Fragments sizes(in);
   std::span<const Operand> sources = in.sources;
-  std::array<Operands, 16> a{};
+  FragmentA a{};
   std::array<Operands, 8> b{};
-  std::array<Column, 8> d{};
-  readFragmentA(warp, sources.first(sizes.a), a);
+  std::array<LaneWords, 4> d{};
+  readRegisters(warp, sources.first(sizes.a), a.data());
   for (size_t index = 0; index < sizes.b; ++index)
-    for (int lane = 0; lane < kLanes; ++lane)
-      b[lane / 4][index * 4 + lane % 4] = warp.value(sources[sizes.a + index], lane);
-  readAccumulators(warp, sources.last(sizes.c), in.type4, d);
+    for (size_t column = 0; column < 8; ++column)
+      std::memcpy(&b[column][index * 4], warp.storage(sources[sizes.a + index]) + column * 4, 16);
+  readAccumulators(warp, sources.last(sizes.c), in.type4, d.data());
   multiplyAccumulate(in, a, b, d);
-  writeAccumulators(warp, in, d);
+  writeAccumulators(warp, in, d.data());
 }
 
 void Executor::wgmma(Warp &warp, const Instruction &in, LaneMask lanes) {
@@ -243,26 +278,32 @@ void Executor::wgmma(Warp &warp, const Instruction &in, LaneMask lanes) {
   product.piecesB = std::span(piecesB).first(2 * in.n);
   warp.cluster().observer.onWgmma(warp, in, product);
 
-  std::array<Operands, 16> a;
+  FragmentA a;
   std::array<Operands, kMaxN> b;
-  std::array<Column, kMaxN> storage;
-  std::span d = std::span(storage).first(in.n);
-  if (isRegisterA)
-    readFragmentA(warp, std::span(in.sources).first(4), a);
-  matrixA.read(warp.cta(), product.piecesA, a.data());
+  std::array<LaneWords, kMaxN / 2> storage;
+  std::span d = std::span(storage).first(in.n / 2);
+  if (isRegisterA) {
+    readRegisters(warp, std::span(in.sources).first(4), a.data());
+  } else {
+    std::array<Operands, 16> rows;
+    matrixA.read(warp.cta(), product.piecesA, rows.data());
+    for (size_t piece = 0; piece < 32; ++piece)
+      std::memcpy(&a[piece / 16 + piece % 2 * 2][piece / 2 % 8 * 4],
+                  &rows[piece / 2][piece % 2 * 4], 16);
+  }
   matrixB.read(warp.cta(), product.piecesB, b.data());
   if (rest.size() > 2 && rest[2].value != rest[3].value) {
     uint32_t signs = UINT32_MAX / lowBits(bitsOf(in.type2)) << (bitsOf(in.type2) - 1);
-    for (Operands &row : a)
-      for (uint32_t &word : row)
+    for (LaneWords &words : a)
+      for (uint32_t &word : words)
         word ^= signs;
   }
   if (product.accumulates)
-    readAccumulators(warp, in.results, in.type, d);
+    readAccumulators(warp, in.results, in.type, d.data());
   else
-    std::ranges::fill(d, Column{});
+    std::ranges::fill(d, LaneWords{});
   multiplyAccumulate(in, a, std::span(b).first(in.n), d);
-  writeAccumulators(warp, in, d);
+  writeAccumulators(warp, in, d.data());
 }
 
 void Executor::wgmmaCommit(Warp &warp, const Instruction &in, LaneMask lanes) {

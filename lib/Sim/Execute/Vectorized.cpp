@@ -3,6 +3,7 @@
 #include "Numbers.h"
 #include "Simd.h"
 
+#include <cfenv>
 #include <cmath>
 
 namespace kix::sim {
@@ -156,6 +157,42 @@ Handler comparison(const Instruction &in) {
   }
 }
 
+Handler unorderedComparison(const Instruction &in) {
+  switch (in.compare) {
+  case Compare::Neu:
+    return use<[](float a, float b) { return a != b; }>(in);
+  case Compare::Ltu:
+    return use<[](float a, float b) { return !(a >= b); }>(in);
+  case Compare::Leu:
+    return use<[](float a, float b) { return !(a > b); }>(in);
+  case Compare::Gtu:
+    return use<[](float a, float b) { return !(a <= b); }>(in);
+  case Compare::Geu:
+    return use<[](float a, float b) { return !(a < b); }>(in);
+  case Compare::Num:
+    return use<[](float a, float b) { return !std::isunordered(a, b); }>(in);
+  case Compare::Nan:
+    return use<[](float a, float b) { return std::isunordered(a, b); }>(in);
+  default:
+    return nullptr;
+  }
+}
+
+/// Writes the two halves of each lane's value.
+template <typename Value>
+KIX_SIMD void unpack(Warp &warp, const Instruction &in, LaneMask lanes) {
+  constexpr int kHalf = sizeof(Value) * 4;
+  const uint32_t *source = warp.storage(in.sources[0]);
+  U32 halves[2][kLanes];
+  for (int lane = 0; lane < kLanes; ++lane) {
+    halves[0][lane] = laneOf<Value>(source, lane) & lowBits(kHalf);
+    halves[1][lane] = laneOf<Value>(source, lane) >> kHalf;
+  }
+  for (int half : {0, 1})
+    if (in.results[half].isVariable())
+      write(warp, in.results[half], halves[half], lanes);
+}
+
 /// `Value` has the width and the signedness of the instruction's type.
 template <typename Value>
 Handler integerHandler(const Instruction &in) {
@@ -221,11 +258,40 @@ Handler bitsHandler(const Instruction &in) {
   }
 }
 
+/// The f32 instructions that singleHandler leaves out.
+Handler functionHandler(const Instruction &in) {
+  if (in.has(Flag::Ftz)) {
+    if (in.op == Op::Ex2)
+      return use<[](float a) { return canonical(flushed(std::exp2(double{a}))); }>(in);
+    if (in.op == Op::Rcp)
+      return use<[](float a) { return canonical(flushed(1 / flushed(a))); }>(in);
+    if (in.op == Op::Rsqrt)
+      return use<[](float a) { return canonical(1 / std::sqrt(double{flushed(a)})); }>(in);
+    return nullptr;
+  }
+  if (in.flags == uint64_t{1} << int(Flag::NaN) && in.op == Op::Max)
+    return use<[](float a, float b) {
+      return std::isunordered(a, b) ? kSingleNan : extremum<true>(a, b);
+    }>(in);
+  if (in.flags == uint64_t{1} << int(Flag::NaN) && in.op == Op::Min)
+    return use<[](float a, float b) {
+      return std::isunordered(a, b) ? kSingleNan : extremum<false>(a, b);
+    }>(in);
+  switch (in.op) {
+  case Op::Ex2:
+    return use<[](float a) { return canonical(std::exp2(double{a})); }>(in);
+  case Op::Sqrt:
+    return use<[](float a) { return canonical(std::sqrt(a)); }>(in);
+  case Op::Rsqrt:
+    return use<[](float a) { return canonical(1 / std::sqrt(double{a})); }>(in);
+  case Op::Copysign:
+    return use<[](U32 a, U32 b) { return (a & 0x80000000) | (b & 0x7fffffff); }>(in);
+  default:
+    return nullptr;
+  }
+}
+
 Handler singleHandler(const Instruction &in) {
-  if (in.op == Op::Ex2 && in.has(Flag::Ftz))
-    return use<[](float a) { return canonical(flushed(std::exp2(double{a}))); }>(in);
-  if (in.op == Op::Rcp && in.has(Flag::Ftz))
-    return use<[](float a) { return canonical(flushed(1 / flushed(a))); }>(in);
   if (in.flags != 0 && !(in.op == Op::Div && in.flags == uint64_t{1} << int(Flag::Full)))
     return nullptr;
   switch (in.op) {
@@ -250,10 +316,17 @@ Handler singleHandler(const Instruction &in) {
   case Op::Max:
     return use<extremum<true>>(in);
   case Op::Setp:
-    return comparison<float>(in);
+    return in.compare < Compare::Equ ? comparison<float>(in) : unorderedComparison(in);
   default:
     return nullptr;
   }
+}
+
+void singleWithRounding(Warp &warp, const Instruction &in, LaneMask lanes) {
+  Handler handler = singleHandler(in);
+  std::fesetround(hostRoundingOf(in.rounding));
+  handler(warp, in, lanes);
+  std::fesetround(FE_TONEAREST);
 }
 
 Handler doubleHandler(const Instruction &in) {
@@ -270,7 +343,28 @@ Handler doubleHandler(const Instruction &in) {
 }
 
 Handler conversionHandler(const Instruction &in) {
-  auto is = [&](Type to, Type from) { return in.type == to && in.type2 == from; };
+  auto is = [&](Type to, Type from, uint64_t flags = 0, Rounding rounding = Rounding::Nearest) {
+    return in.type == to && in.type2 == from && in.flags == flags &&
+           std::max(in.rounding, Rounding::Nearest) == rounding;
+  };
+  constexpr uint64_t kToInteger = uint64_t{1} << int(Flag::ToInteger);
+  if (is(Type::TF32, Type::F32, 0, Rounding::NearestAway))
+    return use<[](U32 a) { return ((a & 0x7fffffff) < 0x7f800000 ? a + 0x1000 : a) & 0xffffe000; }>(
+        in);
+  if (is(Type::F32, Type::F32, uint64_t{1} << int(Flag::Sat)))
+    return use<[](float a) { return a > 0 ? std::min(a, 1.0F) : 0.0F; }>(in);
+  if (is(Type::F32, Type::F32, kToInteger))
+    return use<[](float a) { return canonical(__builtin_roundevenf(a)); }>(in);
+  if (is(Type::S32, Type::F32, kToInteger, Rounding::Zero))
+    return use<[](float a) {
+      return a != a ? 0 : S32(std::clamp<double>(a, INT32_MIN, INT32_MAX));
+    }>(in);
+  if (is(Type::F32, Type::U32))
+    return use<[](U32 a) { return float(a); }>(in);
+  if (is(Type::F32, Type::F64))
+    return use<[](double a) { return float(a); }>(in);
+  if (is(Type::S32, Type::S16))
+    return use<[](U32 a) { return S32{int16_t(a)}; }>(in);
   if (is(Type::S64, Type::S32))
     return use<[](S32 a) { return S64{a}; }>(in);
   if (is(Type::U64, Type::U32))
@@ -308,6 +402,13 @@ Handler moveHandler(const Instruction &in) {
       return nullptr;
     return bytes == 8 ? select<U64> : select<U32>;
   }
+  if (in.op == Op::Unpack) {
+    bool fits = in.results.size() == 2 && in.results[0].bytes == 4 && in.results[1].bytes == 4 &&
+                in.sources[0].bytes * 8 == bitsOf(in.type);
+    return !fits ? nullptr : bitsOf(in.type) == 64 ? unpack<U64> : unpack<U32>;
+  }
+  if (in.op == Op::Pack && bitsOf(in.type) == 16)
+    return nullptr;
   if (in.op == Op::Pack && bitsOf(in.type) == 32)
     return use<[](U32 a, U32 b) { return (a & 0xffff) | b << 16; }>(in);
   if (in.op == Op::Pack)
@@ -316,32 +417,57 @@ Handler moveHandler(const Instruction &in) {
                                : use<[](U32 a) { return a; }>(in);
 }
 
-} // namespace
-
-Handler vectorizedHandlerOf(const Instruction &in) {
-  if (in.type == Type::Pred && in.results.size() == 1)
-    return predicateLogic;
-  if (!hostHasSimd() || in.rounding > Rounding::Nearest)
-    return nullptr;
-  if (in.op == Op::Mov || in.op == Op::Pack || in.op == Op::Selp ||
-      (in.op == Op::Cvta && in.space == Space::Global))
-    return moveHandler(in);
-  if (in.op != Op::Cvt && in.type == Type::F32)
-    return singleHandler(in);
-  if (in.flags != 0)
-    return nullptr;
-  if (in.op == Op::Cvt)
-    return conversionHandler(in);
-  if (isFloat(in.type) || elementOf(in.type) != in.type)
-    return in.type == Type::F64 ? doubleHandler(in) : nullptr;
-  int bits = bitsOf(in.type);
-  if (Handler handler = bits == 64 ? bitsHandler<U64>(in) : bitsHandler<U32>(in))
-    return handler;
+Handler bitFieldHandler(const Instruction &in) {
   if (in.op == Op::Bfe && in.type == Type::U32)
     return use<[](U32 a, U32 start, U32 length) {
       U32 shifted = (start & 255) < 32 ? a >> start % 32 : 0;
       return (length & 255) < 32 ? shifted & ((1U << length % 32) - 1) : shifted;
     }>(in);
+  if (in.op == Op::Prmt && in.mode == Mode::None)
+    return use<[](U32 a, U32 b, U32 selector) {
+      U32 result = 0;
+      for (int index = 0; index < 4; ++index, selector >>= 4) {
+        U32 byte = (selector & 4 ? b : a) >> (selector & 3) * 8 & 255;
+        result |= (selector & 8 ? (byte >> 7) * 255 : byte) << index * 8;
+      }
+      return result;
+    }>(in);
+  if (in.op == Op::Shf && in.mode == Mode::Left)
+    return use<[](U32 a, U32 b, U32 n) { return b << n % 32 | a >> 1 >> (31 - n % 32); }>(in);
+  if (in.op == Op::Shf)
+    return use<[](U32 a, U32 b, U32 n) { return a >> n % 32 | b << 1 << (31 - n % 32); }>(in);
+  if (in.op == Op::Shr && in.type == Type::U16)
+    return use<[](U32 a, U32 n) { return n < 16 ? (a & 0xffff) >> n : 0; }>(in);
+  if (in.op == Op::Mul && in.mode == Mode::Wide && in.type == Type::U16)
+    return use<[](U32 a, U32 b) { return (a & 0xffff) * (b & 0xffff); }>(in);
+  return nullptr;
+}
+
+} // namespace
+
+Handler vectorizedHandlerOf(const Instruction &in) {
+  if (in.type == Type::Pred && in.results.size() == 1)
+    return predicateLogic;
+  if (!hostHasSimd())
+    return nullptr;
+  if (in.op == Op::Cvt)
+    return conversionHandler(in);
+  if (in.rounding > Rounding::Nearest)
+    return in.type == Type::F32 && singleHandler(in) ? singleWithRounding : nullptr;
+  if (in.op == Op::Mov || in.op == Op::Pack || in.op == Op::Unpack || in.op == Op::Selp ||
+      (in.op == Op::Cvta && in.space == Space::Global))
+    return moveHandler(in);
+  if (in.type == Type::F32)
+    return singleHandler(in) ? singleHandler(in) : functionHandler(in);
+  if (in.flags != 0)
+    return nullptr;
+  if (isFloat(in.type) || elementOf(in.type) != in.type)
+    return in.type == Type::F64 ? doubleHandler(in) : nullptr;
+  int bits = bitsOf(in.type);
+  if (Handler handler = bits == 64 ? bitsHandler<U64>(in) : bitsHandler<U32>(in))
+    return handler;
+  if (Handler handler = bitFieldHandler(in))
+    return handler;
   if (bits == 32)
     return isSigned(in.type) ? integerHandler<S32>(in) : integerHandler<U32>(in);
   if (bits == 64)

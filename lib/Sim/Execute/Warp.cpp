@@ -191,16 +191,10 @@ bool Executor::gather(Warp &warp, const Instruction &in) {
   return false;
 }
 
-const Instruction &Executor::instructionOf(const Warp &warp, const Instruction &in, int lane) {
-  if (warp.party.size() > 1)
-    for (const Warp::Path &path : warp.party)
-      if (path.lanes & laneBit(lane))
-        return warp.code[path.pc];
-  return in;
-}
-
 void Executor::branch(Warp &warp, const Instruction &in, LaneMask lanes) {
   Warp::Path &path = warp.paths.back();
+  // What a compiler leaves of a loop that polls a plain variable.
+  warp.repeatedPoll = in.op == Op::Bra && in.targets[0] == in.index;
   if (in.op == Op::Bra && lanes == path.lanes) {
     path.pc = in.targets[0];
     return;

@@ -24,8 +24,11 @@ public:
 
   void onInstruction(Warp &warp, const Instruction &in, LaneMask lanes) override {
     undefined.onInstruction(warp, in, lanes);
+    if (ordering.hasUntestedWaits())
+      ordering.noteTests(warp, in);
     if (lanes == 0)
       return;
+    executing = lanes;
     registers.onInstruction(warp, in, lanes);
     if (classOf(in.op) >= OpClass::Copy)
       ordering.onInstruction(warp, in, lanes);
@@ -36,7 +39,7 @@ public:
         access.space == Space::Const)
       return;
     if (access.space != Space::Local) {
-      uint32_t time = conflicts.onAccess(warp, in, access);
+      uint32_t time = conflicts.onAccess(warp, in, executing, access);
       if (access.space == Space::Shared)
         registers.onSharedLoad(warp, in, time);
     }
@@ -76,6 +79,7 @@ private:
   Conflicts conflicts;
   Registers registers;
   Undefined undefined;
+  LaneMask executing = 0; ///< The lanes of the current instruction.
 };
 
 } // namespace kix::sim

@@ -37,6 +37,9 @@ public:
   bool covers(uint32_t agent, uint32_t time, LaneMask lanes) const {
     return agent < stamps.size() && stamps[agent].covers(time, lanes);
   }
+  bool coversAllLanes(uint32_t agent, uint32_t time) const {
+    return agent < stamps.size() && time <= stamps[agent].all;
+  }
   bool knowsRelease(uint64_t log, uint32_t position) const;
   bool knowsAnyRelease() const { return logs != nullptr; }
   bool empty() const { return stamps.empty() && !logs; }

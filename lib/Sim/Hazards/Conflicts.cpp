@@ -16,6 +16,22 @@ bool areMorallyStrong(const Record &a, const Record &b, int warpsPerCta) {
            (scope == Scope::Cluster || a.warp / warpsPerCta == b.warp / warpsPerCta)));
 }
 
+/// The sense in which `earlier` must come before `now`.
+View viewBetween(const Record &earlier, const Record &now, bool isShared, Op op) {
+  if (earlier.is(Record::Writes) && !earlier.is(Record::Proxy) && now.is(Record::Proxy))
+    return isShared ? View::ProxyShared : View::ProxyGlobal;
+  if (earlier.is(Record::Writes) && !earlier.is(Record::Async))
+    return View::Visible;
+  if (!earlier.is(Record::Async) && now.is(Record::Async) && isShared && op != Op::CpAsync)
+    return View::Drained;
+  return View::Reached;
+}
+
+/// The quick part of Ordering::precedes.
+bool isKnown(const Clock &clock, View view, const Record &earlier, const Record &now) {
+  return earlier.cluster == now.cluster && clock[view].coversAllLanes(earlier.agent, earlier.time);
+}
+
 std::string nounOf(const Record &record) {
   return concat(record.is(Record::Async) ? "asynchronous " : "",
                 record.is(Record::Writes) ? "write" : "read");
@@ -39,9 +55,13 @@ Block &Conflicts::sharedBlock(uint32_t address) {
 bool Conflicts::precedes(const Touch &touch, const Record &earlier, const Record &now, View view) {
   uint32_t from = std::max(earlier.begin, now.begin);
   uint32_t to = std::min(earlier.end, now.end);
+  // Of lanes that have stored the same bytes to one place, any one stands for all.
+  bool isUnanimous = (earlier.traits & ~Record::Echo) == Record::Writes &&
+                     earlier.shift == Record::kAnyByte && !std::has_single_bit(earlier.lanes) &&
+                     (earlier.time != now.time || earlier.agent != now.agent);
   auto holds = [&](uint32_t first, uint32_t last) {
-    return ordering.precedes(earlier, earlier.lanesAt(first, last), view, touch.warp,
-                             now.lanesAt(first, last));
+    return ordering.precedes(earlier, isUnanimous ? 0 : earlier.lanesAt(first, last), view,
+                             touch.warp, now.lanesAt(first, last));
   };
   bool isSameThread = earlier.cluster == now.cluster && earlier.agent == now.warp &&
                       view <= View::Drained && earlier.shift == now.shift &&
@@ -59,18 +79,12 @@ bool Conflicts::precedes(const Touch &touch, const Record &earlier, const Record
 bool Conflicts::isOrdered(const Touch &touch, const Record &earlier, const Record &now) {
   if (areMorallyStrong(earlier, now, grid.warpsPerCta))
     return true;
-  View view = View::Reached;
-  if (earlier.is(Record::Writes) && !earlier.is(Record::Proxy) && now.is(Record::Proxy))
-    view = touch.allocation ? View::ProxyGlobal : View::ProxyShared;
-  else if (earlier.is(Record::Writes) && !earlier.is(Record::Async))
-    view = View::Visible;
-  else if (!earlier.is(Record::Async) && now.is(Record::Async) && !touch.allocation &&
-           touch.in.op != Op::CpAsync)
-    view = View::Drained;
+  View view = viewBetween(earlier, now, !touch.allocation, touch.in.op);
   // The read-only cache is not kept coherent within a launch.
   if (touch.in.has(Flag::NonCoherent) && earlier.cluster >= history.current().firstSerial)
     return false;
-  return precedes(touch, earlier, now, view);
+  return (touch.known && isKnown(*touch.known, view, earlier, now)) ||
+         precedes(touch, earlier, now, view);
 }
 
 bool Conflicts::storesWhatIsThere(const Touch &touch, uint64_t address, uint32_t bytes) const {
@@ -92,6 +106,9 @@ bool Conflicts::lacksOnlyAWait(const Touch &touch, const Record &earlier, const 
     return !(earlier.is(Record::Writes) && now.is(Record::Async) && now.is(Record::Writes));
   if (stream == Stream::Wgmma)
     return wasWritten && (now.is(Record::Proxy) || earlier.warp / 4 == now.warp / 4);
+  // A warp that has waited for its own share of a copy lacks only the barrier after the wait.
+  if (stream == Stream::CpAsync && ordering.hasAwaitedLikeGroup(touch.warp, earlier))
+    return false;
   Record issue = earlier;
   issue.agent = earlier.warp;
   return precedes(touch, issue, now, View::Reached) && !ordering.issuerHasAwaited(earlier);
@@ -137,6 +154,8 @@ void Conflicts::report(const Touch &touch, const Record &earlier, const Record &
   }
   if (int line = ordering.unsafeWaitOf(touch.warp))
     reason += concat("; the parity wait at line ", line, " can pass a lap early");
+  if (int line = ordering.untestedWaitOf(touch.warp))
+    reason += concat("; the wait at line ", line, " may fail, and nothing has tested its result");
   uint64_t address = blockAddress + first;
   fault.message = concat("the ", nounOf(now), " by ", history.describe(now, mine), " at line ",
                          touch.in.line, " meets the ", nounOf(earlier), " by ",
@@ -198,8 +217,12 @@ void Conflicts::visitBlock(const Touch &touch, Block &block, const Record &now,
 }
 
 void Conflicts::visit(const Touch &touch) {
-  if (touch.allocation && touch.allocation != lastAllocation)
-    lastShadow = &history.shadowOf(*(lastAllocation = touch.allocation));
+  AllocationShadow *shadow = touch.allocation ? &shadows.of(*touch.allocation) : nullptr;
+  if (shadow && shadow->isOnlyRead) {
+    if (!touch.record.is(Record::Writes))
+      return;
+    shadow->isOnlyRead = false;
+  }
   uint64_t base = touch.allocation ? touch.allocation->address : 0;
   uint64_t blockBytes = touch.allocation ? AllocationShadow::kBlockBytes : kSharedBlockBytes;
   uint64_t first = touch.address - base;
@@ -214,7 +237,7 @@ void Conflicts::visit(const Touch &touch) {
       visitBlock(touch, sharedBlock(start), now, start);
       continue;
     }
-    AllocationShadow::Page &page = lastShadow->pageAt(start);
+    AllocationShadow::Page &page = shadow->pageAt(start);
     std::lock_guard lock(page.mutex);
     page.mayCompact = true;
     ++added;
@@ -224,10 +247,12 @@ void Conflicts::visit(const Touch &touch) {
   }
 }
 
-uint32_t Conflicts::onAccess(Warp &warp, const Instruction &in, const MemoryAccess &access) {
+uint32_t Conflicts::onAccess(Warp &warp, const Instruction &in, LaneMask executing,
+                             const MemoryAccess &access) {
   bool isShared = access.space == Space::Shared;
   Touch touch{warp, in, ordering.eventOf(warp, in)};
   touch.access = &access;
+  touch.known = &ordering.knownToAllLanes(warp);
   Record &record = touch.record;
   uint32_t time = record.time;
   record.traits = (access.kind == MemoryAccess::Load ? 0 : Record::Writes) |
@@ -237,10 +262,16 @@ uint32_t Conflicts::onAccess(Warp &warp, const Instruction &in, const MemoryAcce
   else if (in.op == Op::CpAsync && isShared)
     ordering.completeWith(record, warp, Stream::CpAsync);
   // These lanes give addresses, or pieces, on behalf of the whole warp.
-  bool isWarpWide = in.op == Op::Ldmatrix || in.op == Op::Stmatrix || in.op == Op::TensormapCopy ||
-                    in.op == Op::TensormapReplace;
+  bool isWarpWide = in.op == Op::Ldmatrix || in.op == Op::Stmatrix || in.op == Op::TensormapCopy;
   auto bytesOf = [&](int lane) {
     return access.sourceBytes ? access.sourceBytes[lane] : access.bytes;
+  };
+  auto repeatsFirst = [&](int lane, int first) {
+    return access.addresses[lane] == access.addresses[first] &&
+           (access.stored ? std::memcmp(access.stored + lane * access.bytes,
+                                        access.stored + first * access.bytes, access.bytes) == 0 &&
+                                in.op == Op::St
+                          : bytesOf(lane) == bytesOf(first));
   };
   int aliveRank = -1;
   for (LaneMask left = access.lanes; left;) {
@@ -251,7 +282,7 @@ uint32_t Conflicts::onAccess(Warp &warp, const Instruction &in, const MemoryAcce
     touch.bytes = bytesOf(first);
     LaneMask run = laneBit(first);
     for (int lane = first + 1;
-         lane < kLanes && left & laneBit(lane) && touch.bytes % access.bytes == 0 &&
+         lane < kLanes && left & laneBit(lane) && (touch.bytes & (access.bytes - 1)) == 0 &&
          access.addresses[lane] == touch.address + touch.bytes &&
          (isShared || access.allocations[lane] == touch.allocation);
          ++lane) {
@@ -259,16 +290,19 @@ uint32_t Conflicts::onAccess(Warp &warp, const Instruction &in, const MemoryAcce
       run |= laneBit(lane);
     }
     bool isStrided = !std::has_single_bit(run);
-    for (int lane = first + 1; !isStrided && !access.stored && lane < kLanes &&
-                               left & laneBit(lane) && access.addresses[lane] == touch.address;
-         ++lane)
+    for (int lane = first + 1;
+         !isStrided && lane < kLanes && left & laneBit(lane) && repeatsFirst(lane, first); ++lane)
       run |= laneBit(lane);
     left &= ~run;
     record.shift = isStrided && !isWarpWide ? std::countr_zero(access.bytes) : Record::kAnyByte;
     record.lanes = isWarpWide ? 0 : isStrided ? first : run;
+    if (in.op == Op::TensormapReplace) {
+      record.shift = Record::kAnyByte;
+      record.lanes = executing;
+    }
     if (isShared && in.op != Op::CpAsync &&
         std::exchange(aliveRank, rankOf(touch.address)) != aliveRank)
-      ordering.requireAlive(warp, in, record, aliveRank);
+      ordering.requireAlive(warp, in, record, touch.address, first);
     visit(touch);
   }
   if (in.order != Order::Weak && in.op != Op::RedAsync)
@@ -277,7 +311,8 @@ uint32_t Conflicts::onAccess(Warp &warp, const Instruction &in, const MemoryAcce
 }
 
 void Conflicts::visitTile(Touch touch, const BulkCopy &copy, uint32_t tile) {
-  ordering.requireAlive(touch.warp, touch.in, touch.record, rankOf(tile));
+  ordering.requireAlive(touch.warp, touch.in, touch.record, tile, copy.lane);
+  touch.known = &ordering.knownToAllLanes(touch.warp);
   if (copy.pitch == copy.rowBytes) {
     touch.address = tile;
     touch.bytes = copy.bytes();
@@ -328,23 +363,49 @@ void Conflicts::onCopy(Warp &warp, const Instruction &in, const BulkCopy &copy) 
   }
 }
 
+void Conflicts::visitOperand(Touch touch, std::span<const uint32_t> pieces) {
+  Record now = touch.record;
+  auto isSettled = [&](const Block &block) {
+    return !block.othersMayWrite() &&
+           std::ranges::all_of(block.allWrites(), [&](const Record &write) {
+             return isKnown(*touch.known, viewBetween(write, now, true, Op::Wgmma), write, now);
+           });
+  };
+  // Pieces alternate between two blocks, or stay in one.
+  std::array<const Block *, 2> settled{};
+  for (size_t index = 0; index < pieces.size(); ++index) {
+    uint32_t address = pieces[index];
+    uint32_t bytes = kUnit;
+    const Block *&last = settled[index % 2];
+    if (index % 2 == 0 && (address ^ pieces[index + 1]) == kUnit) {
+      address &= ~kUnit;
+      bytes += kUnit;
+      ++index;
+    }
+    Block &block = sharedBlock(address);
+    if (&block != last && !isSettled(block)) {
+      touch.address = address;
+      touch.bytes = bytes;
+      visit(touch);
+      continue;
+    }
+    last = &block;
+    now.begin = address % kSharedBlockBytes;
+    now.end = now.begin + bytes;
+    if (touch.isRemembered)
+      block.addOther(now);
+  }
+}
+
 void Conflicts::onWgmma(Warp &warp, const Instruction &in, const MatrixProduct &product) {
   Touch touch{warp, in, ordering.eventOf(warp, in)};
+  touch.known = &ordering.knownToAllLanes(warp);
   touch.record.traits = Record::Proxy;
   ordering.completeWith(touch.record, warp, Stream::Wgmma);
-  for (std::span<const uint32_t> pieces : {product.piecesA, product.piecesB}) {
-    // All four warps read all of B, and finish together, so one record does for them.
-    touch.isRemembered = pieces.data() == product.piecesA.data() || warp.index() % 4 == 0;
-    for (size_t index = 0; index < pieces.size(); index += 2) {
-      auto [low, high] = std::minmax(pieces[index], pieces[index + 1]);
-      touch.address = low;
-      touch.bytes = high == low + kUnit ? 2 * kUnit : kUnit;
-      visit(touch);
-      touch.address = high;
-      if (touch.bytes == kUnit)
-        visit(touch);
-    }
-  }
+  visitOperand(touch, product.piecesA);
+  // All four warps read all of B, and finish together, so one record does for them.
+  touch.isRemembered = warp.index() % 4 == 0;
+  visitOperand(touch, product.piecesB);
 }
 
 void Conflicts::onMbarrier(Warp &warp, const Instruction &in, const MbarrierEvent &event) {

@@ -8,14 +8,15 @@ namespace kix::sim {
 class Conflicts {
 public:
   Conflicts(const Grid &grid, LaunchHistory &history, Ordering &ordering)
-      : grid(grid), history(history), ordering(ordering) {}
+      : grid(grid), history(history), ordering(ordering), shadows(history) {}
 
   void start();
   /// Records added to global memory's shadow since `start`.
   uint64_t globalRecords() const { return added; }
 
-  /// Returns the access's time.
-  uint32_t onAccess(Warp &warp, const Instruction &in, const MemoryAccess &access);
+  /// `executing` are the instruction's lanes. Returns the access's time.
+  uint32_t onAccess(Warp &warp, const Instruction &in, LaneMask executing,
+                    const MemoryAccess &access);
   void onCopy(Warp &warp, const Instruction &in, const BulkCopy &copy);
   void onWgmma(Warp &warp, const Instruction &in, const MatrixProduct &product);
   void onMbarrier(Warp &warp, const Instruction &in, const MbarrierEvent &event);
@@ -35,11 +36,13 @@ private:
     const uint8_t *stored = nullptr; ///< What a write puts there, if that is known.
     const MemoryAccess *access = nullptr;
     bool isRemembered = true;
+    const Clock *known = nullptr; ///< What all the warp's lanes know, if that has been looked up.
   };
 
   Block &sharedBlock(uint32_t address);
   void visit(const Touch &touch);
   void visitBlock(const Touch &touch, Block &block, const Record &now, uint64_t blockAddress);
+  void visitOperand(Touch touch, std::span<const uint32_t> pieces);
   void visitTile(Touch touch, const BulkCopy &copy, uint32_t tile);
   bool precedes(const Touch &touch, const Record &earlier, const Record &now, View view);
   bool isOrdered(const Touch &touch, const Record &earlier, const Record &now);
@@ -52,10 +55,9 @@ private:
   const Grid &grid;
   LaunchHistory &history;
   Ordering &ordering;
+  ShadowCache shadows;
   size_t blocksPerCta = 0;
   std::vector<Block> shared;
-  const Allocation *lastAllocation = nullptr;
-  AllocationShadow *lastShadow = nullptr;
   uint64_t added = 0;
 };
 

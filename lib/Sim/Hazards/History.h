@@ -28,6 +28,9 @@ public:
 
   /// Empty if the whole allocation counts as defined.
   BitSet defined;
+  /// Holds for an input until something writes to it. Until then its reads, which are most of all
+  /// accesses, go unrecorded.
+  std::atomic<bool> isOnlyRead = false;
 
 private:
   std::vector<std::atomic<Page *>> pages;
@@ -108,6 +111,23 @@ private:
   std::map<FlagKey, Log> flags;
   std::map<uint32_t, std::vector<Release>> releases; ///< By the releasing cluster.
   uint64_t nextLog = 0;
+};
+
+/// One thread's way to the shadows, without the lock.
+class ShadowCache {
+public:
+  explicit ShadowCache(LaunchHistory &history) : history(history) {}
+
+  AllocationShadow &of(const Allocation &allocation) {
+    auto &[key, shadow] = entries[allocation.id % entries.size()];
+    if (std::exchange(key, &allocation) != &allocation)
+      shadow = &history.shadowOf(allocation);
+    return *shadow;
+  }
+
+private:
+  LaunchHistory &history;
+  std::array<std::pair<const Allocation *, AllocationShadow *>, 32> entries{};
 };
 
 } // namespace kix::sim

@@ -12,6 +12,10 @@ constexpr size_t kGroupsKept = 512;
 bool releases(Order order) { return order == Order::Release || order == Order::AcquireRelease; }
 bool acquires(Order order) { return order == Order::Acquire || order == Order::AcquireRelease; }
 
+bool reads(const Instruction &in, const Operand &operand) {
+  return operand.isVariable() && std::ranges::find(in.reads, operand.id) != in.reads.end();
+}
+
 void addCompletion(Clock &clock, uint32_t agent, const Stamp &stamp) {
   clock[View::Reached].add(agent, stamp);
   clock[View::Visible].add(agent, stamp);
@@ -33,6 +37,7 @@ void Ordering::start(int64_t clusterIndex) {
     cta.triggered = cta.triggeredBeforeWait = cta.waited = false;
   }
   mbarriers.clear();
+  untestedWaits.clear();
   clusterArriving.clear();
   clusterCompleted.clear();
 }
@@ -82,6 +87,12 @@ bool Ordering::issuerHasAwaited(const Record &event) const {
   const WarpState &state = warps[event.warp];
   return (state.informed ? state.extended : state.common)[View::Reached].covers(event.agent,
                                                                                 event.time, 0);
+}
+
+bool Ordering::hasAwaitedLikeGroup(const Warp &warp, const Record &event) {
+  const std::vector<Group> &groups = warps[event.warp].cpAsyncGroups;
+  auto group = std::ranges::lower_bound(groups, event.time, {}, &Group::time);
+  return group != groups.end() && group->number <= stateOf(warp).lastAwaitedCpAsync;
 }
 
 const Clock &Ordering::clockOf(const Warp &warp, LaneMask lanes) {
@@ -220,6 +231,8 @@ void Ordering::awaitGroups(const Warp &warp, LaneMask lanes, const std::vector<G
     if (group == groups.rend())
       continue;
     uint32_t agent = agentOf(warp, stream);
+    if (stream == Stream::CpAsync)
+      stateOf(warp).lastAwaitedCpAsync = group->number;
     teach(warp, lanes, [&](Clock &clock) { addCompletion(clock, agent, {0, group->time, alike}); });
   }
 }
@@ -231,7 +244,7 @@ void Ordering::onInstruction(const Warp &warp, const Instruction &in, LaneMask l
   auto commit = [&](std::vector<Group> &groups, uint32_t time) {
     if (groups.size() == 2 * kGroupsKept)
       groups.erase(groups.begin(), groups.begin() + kGroupsKept);
-    groups.push_back({lanes, time});
+    groups.push_back({lanes, time, groups.empty() ? 1 : groups.back().number + 1});
   };
   switch (in.op) {
   case Op::Fence:
@@ -343,14 +356,39 @@ void Ordering::passMbarrier(const Warp &warp, const Instruction &in, const Mbarr
     stateOf(warp).unsafeWaitLine = in.line;
     return;
   }
-  teach(warp, event.lanes, [&](Clock &clock) {
+  if (reads(grid.kernel.code[in.index + 1], in.results[0]))
+    return acquirePhase(warp, in, event.lanes, mbarrier.completed);
+  std::erase_if(untestedWaits, [&](UntestedWait &wait) {
+    return wait.warp == &warp && wait.instruction->results[0].id == in.results[0].id &&
+           (wait.lanes &= ~event.lanes) == 0;
+  });
+  untestedWaits.push_back({&warp, &in, event.lanes, mbarrier.completed});
+}
+
+void Ordering::acquirePhase(const Warp &warp, const Instruction &in, LaneMask lanes,
+                            const Clock &completed) {
+  teach(warp, lanes, [&](Clock &clock) {
     if (acquires(in.order))
-      return clock.join(mbarrier.completed);
+      return clock.join(completed);
     Knowledge visible = clock[View::Visible];
-    clock.join(mbarrier.completed);
-    clock[View::Observed].join(mbarrier.completed[View::Visible]);
+    clock.join(completed);
+    clock[View::Observed].join(completed[View::Visible]);
     clock[View::Visible] = std::move(visible);
   });
+}
+
+void Ordering::noteTests(const Warp &warp, const Instruction &in) {
+  std::erase_if(untestedWaits, [&](const UntestedWait &wait) {
+    bool isTested = wait.warp == &warp && reads(in, wait.instruction->results[0]);
+    if (isTested)
+      acquirePhase(warp, *wait.instruction, wait.lanes, wait.completed);
+    return isTested;
+  });
+}
+
+int Ordering::untestedWaitOf(const Warp &warp) const {
+  auto found = std::ranges::find(untestedWaits, &warp, &UntestedWait::warp);
+  return found == untestedWaits.end() ? 0 : found->instruction->line;
 }
 
 void Ordering::onMbarrier(Warp &warp, const Instruction &in, const MbarrierEvent &event) {
@@ -379,7 +417,7 @@ void Ordering::onMbarrier(Warp &warp, const Instruction &in, const MbarrierEvent
     completeWith(now, event.address);
     mbarrier.arrivals[0].push_back(now);
   } else if (event.kind == MbarrierEvent::Arrive) {
-    requireAlive(warp, in, now, rankOf(event.address));
+    requireAlive(warp, in, now, event.address, firstLane(event.lanes));
     Scope needed = isRemote ? Scope::Cluster : Scope::Cta;
     bool isRelease = releases(in.order) && in.scope >= needed;
     releaseInto(mbarrier.arriving, warp, event.lanes,
@@ -399,7 +437,9 @@ void Ordering::onPhase(uint32_t address) {
   mbarrier.arrivals[0].clear();
 }
 
-void Ordering::requireAlive(Warp &warp, const Instruction &in, const Record &access, int rank) {
+void Ordering::requireAlive(Warp &warp, const Instruction &in, const Record &access,
+                            uint32_t address, int lane) {
+  int rank = rankOf(address);
   bool isRemote = rank != warp.cta().rank;
   if (isRemote) {
     const Cta &target = warp.cluster().ctas[rank];
@@ -410,11 +450,12 @@ void Ordering::requireAlive(Warp &warp, const Instruction &in, const Record &acc
     if (!hasStarted || target.liveWarps == 0)
       warp.fault(
           "race", in,
-          concat(warp.describe(), " reaches into the shared memory of ", target.describe(),
+          concat(warp.describe(lane), " reaches shared address ", hex(offsetOf(address)), " of ",
+                 target.describe(),
                  hasStarted ? ", which has exited" : ", which is not known to have started"));
   }
   if (isRemote || access.is(Record::Async))
-    ctas[rank].visitors[access.agent] = access;
+    ctas[rank].visitors[access.agent] = {access, address};
 }
 
 void Ordering::onExit(const Warp &warp, const Instruction &in) {
@@ -427,7 +468,8 @@ void Ordering::onExit(const Warp &warp, const Instruction &in) {
     return;
   history.noteCta(cta.triggered, cta.waited && !cta.triggeredBeforeWait);
   stateOf(warp).common = cta.exited;
-  for (const auto &[agent, visitor] : cta.visitors)
+  for (const auto &[agent, last] : cta.visitors) {
+    const auto &[visitor, address] = last;
     if (!precedes(visitor, 0, View::Reached, warp, 0))
       throw FaultError(
           {visitor.is(Record::Async) ? "async-in-flight" : "race", int(visitor.line),
@@ -435,13 +477,14 @@ void Ordering::onExit(const Warp &warp, const Instruction &in) {
            concat(warp.cta().describe(), " can exit at line ", in.line, " while ",
                   visitor.is(Record::Async) ? "a copy" : "an access", " by ",
                   history.describe(visitor, visitor.shift == Record::kAnyByte ? visitor.lanes : 0),
-                  " still uses its shared memory")});
+                  " still uses its shared address ", hex(offsetOf(address)))});
+  }
 }
 
 void Ordering::passThroughFlags(const Warp &warp, const Instruction &in,
                                 const MemoryAccess &access) {
   bool writes = access.kind != MemoryAccess::Load;
-  bool reads = access.kind == MemoryAccess::Load || in.op == Op::Atom;
+  bool observes = access.kind == MemoryAccess::Load || in.op == Op::Atom;
   std::vector<uint64_t> addresses;
   for (int lane : LanesOf(access.lanes))
     for (uint32_t offset = 0; offset < access.bytes; offset += access.bytes / in.count)
@@ -472,7 +515,7 @@ void Ordering::passThroughFlags(const Warp &warp, const Instruction &in,
     if (!history.hasFlags() && !released[int(scope)])
       continue;
     forEachKey(scope, [&](const FlagKey &key) {
-      if (reads)
+      if (observes)
         history.observe(key, observed, acquires(in.order) ? View::Visible : View::Observed);
       if (access.kind == MemoryAccess::Store)
         history.resetFlag(key);

@@ -27,14 +27,23 @@ public:
   /// whether the warp that issued it has waited for it.
   std::optional<Stream> streamOf(const Record &event) const;
   bool issuerHasAwaited(const Record &event) const;
+  /// Whether `warp` has waited for its own cp.async group of the same number as the event's.
+  bool hasAwaitedLikeGroup(const Warp &warp, const Record &event);
+  const Clock &knownToAllLanes(const Warp &warp) { return stateOf(warp).common; }
+
+  /// A test_wait or try_wait may fail, so it orders nothing until its result has been read.
+  bool hasUntestedWaits() const { return !untestedWaits.empty(); }
+  void noteTests(const Warp &warp, const Instruction &in);
+  /// The line of such a wait by this warp, or 0.
+  int untestedWaitOf(const Warp &warp) const;
   /// The line of a parity wait by this warp that may pass a lap early, or 0.
   int unsafeWaitOf(const Warp &warp) { return stateOf(warp).unsafeWaitLine; }
 
   /// The warp has used the result of its shared load at `time`.
   void drainLoads(const Warp &warp, uint32_t time);
-  /// Notes an access to the shared memory of the CTA `rank`, which must be running until it is
-  /// done.
-  void requireAlive(Warp &warp, const Instruction &in, const Record &access, int rank);
+  /// Notes a lane's access to a shared address, whose CTA must be running until it is done.
+  void requireAlive(Warp &warp, const Instruction &in, const Record &access, uint32_t address,
+                    int lane);
   /// The release and acquire effects of a strong access.
   void passThroughFlags(const Warp &warp, const Instruction &in, const MemoryAccess &access);
 
@@ -49,6 +58,19 @@ private:
   struct Group {
     LaneMask lanes;
     uint32_t time;
+    uint32_t number; ///< Among the warp's groups of its stream, from 1.
+  };
+
+  struct UntestedWait {
+    const Warp *warp;
+    const Instruction *instruction;
+    LaneMask lanes;
+    Clock completed;
+  };
+
+  struct Visitor {
+    Record access;
+    uint32_t address;
   };
 
   struct WarpState {
@@ -65,6 +87,7 @@ private:
     LaneMask informed = 0;
     std::array<uint32_t, 4> streamAgents{};
     std::vector<Group> cpAsyncGroups, bulkGroups, wgmmaGroups;
+    uint32_t lastAwaitedCpAsync = 0; ///< A group's number.
     uint32_t wgmmas = 0;
     int unsafeWaitLine = 0;
   };
@@ -89,7 +112,7 @@ private:
     std::array<BarrierState, kClusterBarrier> barriers;
     Clock exited;
     /// Each agent's last access that must be done before the CTA exits.
-    std::map<uint32_t, Record> visitors;
+    std::map<uint32_t, Visitor> visitors;
     bool triggered = false, triggeredBeforeWait = false, waited = false;
   };
 
@@ -109,6 +132,8 @@ private:
   void arriveAtBarrier(const Warp &warp, const BarrierEvent &event, BarrierState &barrier);
   void passMbarrier(const Warp &warp, const Instruction &in, const MbarrierEvent &event,
                     const MbarrierState &mbarrier);
+  void acquirePhase(const Warp &warp, const Instruction &in, LaneMask lanes,
+                    const Clock &completed);
   bool hasSeenAll(const Warp &warp, const std::vector<Record> &events);
 
   const Grid &grid;
@@ -119,6 +144,7 @@ private:
   std::vector<CtaState> ctas;
   std::unordered_map<uint32_t, MbarrierState> mbarriers;
   Clock clusterArriving, clusterCompleted;
+  std::vector<UntestedWait> untestedWaits;
 };
 
 } // namespace kix::sim

@@ -61,7 +61,8 @@ void Registers::issueWgmma(const Warp &warp, const Instruction &in, WarpState &s
       registers[a.original].copyReadBy = state.issued;
   }
   for (uint32_t id : in.writes) {
-    ordering.drainLoads(warp, registers[id].loadTime);
+    if (registers[id].loadTime)
+      ordering.drainLoads(warp, registers[id].loadTime);
     registers[id] = {.accumulatedBy = state.issued,
                      .fencesBeforeWrite = kWrittenByWgmma,
                      .version = registers[id].version + 1};

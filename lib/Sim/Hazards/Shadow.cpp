@@ -2,8 +2,6 @@
 
 #include "../Execute/Numbers.h"
 
-#include <atomic>
-
 namespace kix::sim {
 namespace {
 
@@ -180,7 +178,7 @@ BitSet::BitSet(uint64_t size)
     throw std::bad_alloc();
 }
 
-bool BitSet::all(uint64_t first, uint64_t count) const {
+bool BitSet::allInWords(uint64_t first, uint64_t count) const {
   return forEachWord(first, count, [&](uint64_t index, uint64_t mask) {
     return (std::atomic_ref(words[index]).load(std::memory_order_relaxed) & mask) == mask;
   });

@@ -4,6 +4,7 @@
 
 #include "kix/Sim/Instruction.h"
 
+#include <atomic>
 #include <functional>
 #include <memory>
 #include <span>
@@ -48,6 +49,7 @@ class Block {
 public:
   /// The last weak writes that overlap `range`, in address order.
   std::span<const Record> writesOver(const Record &range) const;
+  std::span<const Record> allWrites() const { return writes; }
   /// Since those writes: reads, strong writes and echoes.
   std::span<const Record> others() const { return rest; }
   bool othersMayWrite() const { return restMayWrite; }
@@ -80,11 +82,18 @@ public:
   BitSet() = default;
   explicit BitSet(uint64_t size);
 
-  bool all(uint64_t first, uint64_t count) const;
+  bool all(uint64_t first, uint64_t count) const {
+    if (first % 64 + count >= 64)
+      return allInWords(first, count);
+    uint64_t word = std::atomic_ref(words[first / 64]).load(std::memory_order_relaxed);
+    return (~word >> first % 64 & ((uint64_t{1} << count) - 1)) == 0;
+  }
   void assign(uint64_t first, uint64_t count, bool value);
   explicit operator bool() const { return words != nullptr; }
 
 private:
+  bool allInWords(uint64_t first, uint64_t count) const;
+
   struct Free {
     void operator()(uint64_t *words) const { std::free(words); }
   };

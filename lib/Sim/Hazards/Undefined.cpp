@@ -45,10 +45,8 @@ Undefined::Place Undefined::sharedPlace(uint32_t address) {
 }
 
 Undefined::Place Undefined::globalPlace(const Allocation &allocation, uint64_t address) {
-  if (!allocation.startsDefined && std::exchange(lastAllocation, &allocation) != &allocation)
-    lastDefined = &history.shadowOf(allocation).defined;
-  return {allocation.startsDefined ? nullptr : lastDefined, address - allocation.address,
-          &allocation};
+  return {allocation.startsDefined ? nullptr : &shadows.of(allocation).defined,
+          address - allocation.address, &allocation};
 }
 
 Undefined::Place Undefined::placeOf(const Warp &warp, const MemoryAccess &access, int lane) {
@@ -229,7 +227,45 @@ void Undefined::store(const Warp &warp, const Instruction &in, const MemoryAcces
   copied = {};
 }
 
+/// Handles the common case at once: all lanes are in one place, and nothing is undefined.
+bool Undefined::staysDefined(const Warp &warp, const MemoryAccess &access) {
+  if (access.space == Space::Local || access.kind > MemoryAccess::Store ||
+      (access.kind == MemoryAccess::Store && !origins.empty()))
+    return false;
+  int first = firstLane(access.lanes);
+  Place place = placeOf(warp, access, first);
+  bool isTogether = true;
+  for (int lane : LanesOf(access.lanes))
+    isTogether &= place.allocation
+                      ? access.allocations[lane] == place.allocation
+                      : rankOf(access.addresses[lane]) == rankOf(access.addresses[first]);
+  if (!isTogether || !place.bits)
+    return isTogether;
+  // Neighbouring lanes' bytes make one run.
+  uint64_t start = access.addresses[first];
+  uint64_t end = start;
+  auto finishRun = [&] {
+    uint64_t index = place.index + (start - access.addresses[first]);
+    if (access.kind == MemoryAccess::Load)
+      return place.bits->all(index, end - start);
+    place.bits->assign(index, end - start, true);
+    return true;
+  };
+  for (int lane : LanesOf(access.lanes)) {
+    uint64_t address = access.addresses[lane];
+    if (address < start || address > end) {
+      if (!finishRun())
+        return false;
+      start = end = address;
+    }
+    end = std::max(end, address + (access.sourceBytes ? access.sourceBytes[lane] : access.bytes));
+  }
+  return finishRun();
+}
+
 void Undefined::onAccess(const Warp &warp, const Instruction &in, const MemoryAccess &access) {
+  if (staysDefined(warp, access))
+    return;
   if (access.kind == MemoryAccess::Discard) {
     for (int lane : LanesOf(access.lanes))
       if (Place place = placeOf(warp, access, lane); place.bits)

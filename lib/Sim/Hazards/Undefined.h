@@ -10,7 +10,7 @@ namespace kix::sim {
 
 class Undefined {
 public:
-  Undefined(const Grid &grid, LaunchHistory &history) : grid(grid), history(history) {}
+  Undefined(const Grid &grid, LaunchHistory &history) : grid(grid), shadows(history) {}
 
   void start();
   /// The first such fault. It does not stop the run, since a race may yet turn out to be its cause.
@@ -74,11 +74,12 @@ private:
   void addRows(const Warp &warp, std::span<const Operand> fragment, Product &product) const;
   void multiply(const Warp &warp, const Instruction &in, const Product &product,
                 std::span<const Operand> addends);
+  bool staysDefined(const Warp &warp, const MemoryAccess &access);
   void load(const Warp &warp, const Instruction &in, const MemoryAccess &access);
   void store(const Warp &warp, const Instruction &in, const MemoryAccess &access);
 
   const Grid &grid;
-  LaunchHistory &history;
+  ShadowCache shadows;
   BitSet shared;
   BitSet local;
   /// Empty until something undefined is read, and so are `registers`.
@@ -86,8 +87,6 @@ private:
   std::vector<Taint> registers;
   std::optional<uint32_t> storedOrigin;
   Taint copied; ///< What the current cp.async has read.
-  const Allocation *lastAllocation = nullptr;
-  BitSet *lastDefined = nullptr;
   std::optional<Fault> found;
 };
 

@@ -7,7 +7,11 @@ namespace kix::sim {
 namespace ptx {
 namespace {
 
-constexpr size_t kMaxInstructions = 1 << 22;
+constexpr size_t kMaxInstructions = 1 << 20;
+/// Counted after inlining, which can multiply those that emit nothing.
+constexpr size_t kMaxStatements = 1 << 21;
+/// Functions have addresses that no allocation has.
+constexpr uint64_t kFirstFunction = 0x1000;
 constexpr size_t kMaxCallDepth = 64;
 constexpr uint64_t kMaxStorageBytes = 512 << 10;
 
@@ -28,6 +32,11 @@ using Symbols = std::unordered_map<std::string_view, Symbol>;
 struct Surroundings {
   Symbols variables;
   std::map<std::string_view, const Function *> functions;
+  /// Where %envreg1 and %envreg2 point: the driver's workspace for a cooperative grid's barrier.
+  uint64_t workspace = 0;
+  /// The text and the syntax of expanded instructions, into which names point.
+  std::deque<std::pair<std::string, File>> expansions;
+  size_t statements = 0;
   /// A module has few distinct opcodes, and decoding one is slow.
   std::unordered_map<std::string_view, std::pair<Instruction, std::string>> opcodes;
 };
@@ -137,18 +146,46 @@ private:
     }
     for (const Statement &statement : body) {
       line = statement.line;
+      if (++module.statements > kMaxStatements)
+        fail("with calls inlined, the module has more than ", kMaxStatements, " statements");
       if (statement.kind == Statement::Label)
         labels[scope.symbols[statement.name].value] = kernel.code.size();
       else if (statement.kind == Statement::Block)
         decodeBlock(statement.body);
-      else if (statement.name == "call" || statement.name == "call.uni")
-        decodeCall(statement);
       else if (statement.kind == Statement::Instruction)
-        decodeInstruction(statement);
+        decodeStatement(statement);
       for (const Declaration &declaration : statement.declarations)
         declare(scope, declaration);
     }
     frames.back().scopes.pop_back();
+  }
+
+  void decodeStatement(const Statement &statement) {
+    if (statement.name == "call" || statement.name == "call.uni")
+      return guarded(statement, [&] { decodeCall(statement); });
+    if (std::optional<std::string> text = expand(statement))
+      return guarded(statement, [&] { decodeExpansion(*text); });
+    decodeInstruction(statement);
+  }
+
+  /// Lanes whose guard is false branch around what `decode` emits.
+  template <typename Decode>
+  void guarded(const Statement &statement, Decode decode) {
+    uint32_t skip = newLabel();
+    if (statement.guard) {
+      Operand unless = guardOf(statement);
+      unless.negated = !unless.negated;
+      emit({.op = Op::Bra, .guard = unless, .targets = {skip}, .line = line, .form = "bra"});
+    }
+    decode();
+    labels[skip] = kernel.code.size();
+  }
+
+  void decodeExpansion(const std::string &body) {
+    auto &[text, file] = module.expansions.emplace_back();
+    text = ".version 0 .func f {" + body + "}";
+    file = parse(text, line);
+    decodeBlock(file.functions[0].body);
   }
 
   Symbol newRegister(const Declaration &declaration) {
@@ -245,6 +282,8 @@ private:
       uint64_t bits = literalBits(expression, type);
       return constant(type == Type::Pred ? (bits != 0) != expression.negated : bits, type);
     }
+    if (expression.name == "%envreg1" || expression.name == "%envreg2")
+      return constant(module.workspace >> (expression.name.back() == '1' ? 32 : 0), type);
     if (auto special = parseSpecial(expression.name))
       return preset(*special, type);
     const Symbol &symbol = resolve(expression);
@@ -445,22 +484,40 @@ private:
       operands = operands.subspan(1);
     }
     std::string_view name = operands.empty() ? "" : operands[0].name;
+    const Expression *arguments = operands.size() > 1 ? &operands[1] : nullptr;
     if (name == "__assertfail")
-      return emit({.op = Op::Trap, .guard = guardOf(call), .line = line, .form = "trap"});
+      return emit({.op = Op::Trap, .line = line, .form = "trap"});
+    if (const Symbol *pointer = find(name); pointer && pointer->kind == Symbol::Register)
+      return decodeIndirectCall(name, results, operands.size() > 2 ? arguments : nullptr);
     auto callee = module.functions.find(name);
     if (callee == module.functions.end())
       fail("the call's target '", name, "' is not a function that this module defines");
     Symbols bound;
     bind(bound, callee->second->results, results);
-    bind(bound, callee->second->parameters, operands.size() > 1 ? &operands[1] : nullptr);
-    uint32_t skip = newLabel();
-    if (call.guard) {
-      Operand unless = guardOf(call);
-      unless.negated = !unless.negated;
-      emit({.op = Op::Bra, .guard = unless, .targets = {skip}, .line = line, .form = "bra"});
-    }
+    bind(bound, callee->second->parameters, arguments);
     decodeBody(*callee->second, std::move(bound));
-    labels[skip] = kernel.code.size();
+  }
+
+  /// Compares the pointer with each function that could take the call, and traps if none is equal.
+  void decodeIndirectCall(std::string_view pointer, const Expression *results,
+                          const Expression *arguments) {
+    auto fits = [&](const std::vector<Declaration> &formal, const Expression *actual) {
+      return std::ranges::equal(formal,
+                                actual ? std::span(actual->items) : std::span<const Expression>(),
+                                [&](const Declaration &parameter, const Expression &item) {
+                                  const Declaration *given = resolve(item).declaration;
+                                  return given && given->bytes == parameter.bytes;
+                                });
+    };
+    std::string text = ".reg .pred %$chosen;";
+    for (const auto &[name, function] : module.functions)
+      if (fits(function->results, results) && fits(function->parameters, arguments) &&
+          std::ranges::find(frames, function, &Frame::function) == frames.end() &&
+          find(name)->kind == Symbol::Variable)
+        text += concat("setp.eq.u64 %$chosen, ", pointer, ", ", name, "; @%$chosen call ",
+                       results ? spell(*results) + ", " : "", name,
+                       arguments ? ", " + spell(*arguments) : "", "; @%$chosen bra $$called;");
+    decodeExpansion(text + "trap; $$called:");
   }
 
   void emit(Instruction in) {
@@ -529,6 +586,18 @@ Module parseModule(std::string_view text, uint64_t variableBase) {
   Module module;
   module.lastLine = std::ranges::count(text, '\n') + !text.ends_with('\n');
   ptx::Surroundings surroundings;
+  for (uint64_t address = ptx::kFirstFunction; const ptx::Function &function : file.functions) {
+    if (!function.isDefined || function.isEntry)
+      continue;
+    surroundings.functions[function.header.name] = &function;
+    surroundings.variables[function.header.name] = {ptx::Symbol::Variable, nullptr, Space::Const,
+                                                    address++};
+  }
+  if (text.find("%envreg") != std::string_view::npos) {
+    surroundings.workspace = ptx::roundUp(variableBase, 512);
+    module.variables.push_back({"the grid's workspace", surroundings.workspace, 8});
+    variableBase = surroundings.workspace + 4096;
+  }
   for (const ptx::Declaration &declaration : file.variables) {
     ptx::Symbol symbol{ptx::Symbol::Variable, &declaration, declaration.space};
     if (declaration.space == Space::Global || declaration.space == Space::Const) {
@@ -543,9 +612,6 @@ Module parseModule(std::string_view text, uint64_t variableBase) {
     }
     surroundings.variables[declaration.name] = symbol;
   }
-  for (const ptx::Function &function : file.functions)
-    if (function.isDefined && !function.isEntry)
-      surroundings.functions[function.header.name] = &function;
   for (const ptx::Function &function : file.functions) {
     if (!function.isDefined || !function.isEntry)
       continue;

@@ -301,16 +301,6 @@ const Names<Flag> kFlags = {
     {"noComplete", Flag::NoComplete}, {"noinc", Flag::NoIncrement}, {"parity", Flag::Parity}};
 // clang-format on
 
-std::vector<std::string_view> split(std::string_view text, char separator) {
-  std::vector<std::string_view> words;
-  for (size_t start = 0; start <= text.size() && !text.empty();) {
-    size_t end = std::min(text.find(separator, start), text.size());
-    words.push_back(text.substr(start, end - start));
-    start = end + 1;
-  }
-  return words;
-}
-
 bool allows(std::string_view modifiers, std::string_view word) {
   return std::ranges::any_of(split(modifiers, ' '), [&](std::string_view allowed) {
     auto group = kGroups.find(allowed);
@@ -418,6 +408,16 @@ std::string operandsOf(const Instruction &in, const Opcode &opcode) {
 }
 
 } // namespace
+
+std::vector<std::string_view> split(std::string_view text, char separator) {
+  std::vector<std::string_view> words;
+  for (size_t start = 0; start <= text.size() && !text.empty();) {
+    size_t end = std::min(text.find(separator, start), text.size());
+    words.push_back(text.substr(start, end - start));
+    start = end + 1;
+  }
+  return words;
+}
 
 std::optional<Type> parseType(std::string_view name) {
   for (size_t index = 1; index < std::size(kTypes); ++index)

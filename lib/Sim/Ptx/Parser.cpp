@@ -23,7 +23,7 @@ bool isWordPart(char c) {
 
 class Lexer {
 public:
-  explicit Lexer(std::string_view text) : text(text) {}
+  Lexer(std::string_view text, int line) : text(text), line(line), lastLine(line) {}
 
   Token next() {
     skipBlanks();
@@ -90,8 +90,8 @@ private:
 
   std::string_view text;
   size_t position = 0;
-  int line = 1;
-  int lastLine = 1;
+  int line;
+  int lastLine;
 };
 
 Expression parseNumber(const Token &token) {
@@ -122,7 +122,7 @@ Expression parseNumber(const Token &token) {
 
 class Parser {
 public:
-  explicit Parser(std::string_view text) : lexer(text), token(lexer.next()) {}
+  Parser(std::string_view text, int firstLine) : lexer(text, firstLine), token(lexer.next()) {}
 
   File file() {
     File file;
@@ -377,6 +377,9 @@ private:
       statement.guard = term();
     statement.name = take(Token::Word, "an instruction or '}'").text;
     if (!statement.guard && accept(":")) {
+      // An indirect call's targets are found from its operands instead.
+      if (accept(".callprototype") || accept(".calltargets"))
+        skipThrough(";");
       statement.kind = accept(".branchtargets") ? Statement::BranchTargets : Statement::Label;
       if (statement.kind == Statement::Label)
         return statement;
@@ -449,7 +452,7 @@ private:
 
 } // namespace
 
-File parse(std::string_view text) { return Parser(text).file(); }
+File parse(std::string_view text, int firstLine) { return Parser(text, firstLine).file(); }
 
 uint64_t literalBits(const Expression &literal, Type type) {
   int bits = bitsOf(type);

@@ -68,7 +68,14 @@ struct File {
   std::vector<Function> functions;
 };
 
-File parse(std::string_view text);
+File parse(std::string_view text, int firstLine = 1);
+
+/// The PTX that stands for an instruction, if the executor does not know it.
+std::optional<std::string> expand(const Statement &statement);
+/// An operand as text.
+std::string spell(const Expression &expression);
+
+std::vector<std::string_view> split(std::string_view text, char separator);
 
 /// "u32" without its dot.
 std::optional<Type> parseType(std::string_view name);

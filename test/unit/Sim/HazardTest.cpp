@@ -29,6 +29,7 @@ const std::pair<std::string, std::string> kMacros[] = {
              "@%first cp.async.bulk.tensor.2d.shared::cluster.global.mbarrier::complete_tx::bytes "
              "[%s], [%map, {0, 0}], [%bar]"},
     {"WAIT", "mbarrier.try_wait.parity.shared.b64 %p0,"},
+    {"TESTED", "@!%p0 trap"},
     {"STORE", "@%first cp.async.bulk.global.shared::cta.bulk_group [%y], [%s], 128; "
               "cp.async.bulk.commit_group"},
     {"CLUSTER_SYNC", "barrier.cluster.arrive; barrier.cluster.wait"},
@@ -46,10 +47,10 @@ const Hazard kHazards[] = {
       @%early st.shared.b32 [%st], %t;
       bar.warp.sync -1; // needed
       @%first mbarrier.arrive.shared.b64 _, [%bar];
-      WAIT [%bar], 0;
+      WAIT [%bar], 0; TESTED;
       @!%early ld.shared.b32 %r0, [%s+20]; // blamed)"},
     {"AcquireCoversOnlyItsLane", "async-in-flight", {}, R"(INIT; LOAD;
-      @%first WAIT [%bar], 0;
+      @%first WAIT [%bar], 0; @%first selp.b32 %r1, 1, 0, %p0;
       bar.warp.sync -1; // needed
       ld.shared.b32 %r0, [%st]; // blamed)"},
     {"HalvesOfOneWordAreApart", "race", {64}, R"(
@@ -59,31 +60,34 @@ const Hazard kHazards[] = {
     {"EqualValuesMayBeWrittenTogether", "race", {64, 2}, R"(mov.u32 %r0, %t;
       mov.u32 %r0, 7; // needed
       st.global.b32 [%y], %r0; ld.global.b32 %r1, [%y]; // blamed)"},
-    {"StageFreedBeforeItsLoadsLand", "race", {64}, R"(INIT; LOAD; WAIT [%bar], 0;
+    {"HalvesOfAWarpWriteDifferentValues", "race", {}, R"(shr.u32 %r0, %t, 4;
+      mov.u32 %r0, 7; // needed
+      st.shared.b32 [%s], %r0; // blamed)"},
+    {"StageFreedBeforeItsLoadsLand", "race", {64}, R"(INIT; LOAD; WAIT [%bar], 0; TESTED;
       @%early bra producer;
       ld.shared.b32 %r0, [%st-128]; cvt.rn.tf32.f32 %r1, %r0;
       fence.proxy.async.shared::cta; // needed
       bar.warp.sync -1; setp.eq.u32 %p1, %t, 32; @%p1 mbarrier.arrive.shared.b64 _, [%bar+8];
       st.global.b32 [%yt], %r1; ret;
-      producer: WAIT [%bar+8], 0;
+      producer: WAIT [%bar+8], 0; TESTED;
       LOAD; // blamed
-      WAIT [%bar], 1;)"},
-    {"StageFreedAfterItsValuesAreUsed", "race", {64}, R"(INIT; LOAD; WAIT [%bar], 0;
+      WAIT [%bar], 1; TESTED;)"},
+    {"StageFreedAfterItsValuesAreUsed", "race", {64}, R"(INIT; LOAD; WAIT [%bar], 0; TESTED;
       @%early bra producer;
       ld.shared.b32 %r0, [%st-128];
       st.global.b32 [%yt], %r0; // needed
       bar.warp.sync -1; setp.eq.u32 %p1, %t, 32; @%p1 mbarrier.arrive.shared.b64 _, [%bar+8]; ret;
-      producer: WAIT [%bar+8], 0;
+      producer: WAIT [%bar+8], 0; TESTED;
       LOAD; // blamed
-      WAIT [%bar], 1;)"},
+      WAIT [%bar], 1; TESTED;)"},
     {"ParityWaitALapAhead", "async-in-flight", {64}, R"(INIT;
       @!%early bra other;
-      LOAD; WAIT [%bar], 0;
+      LOAD; WAIT [%bar], 0; TESTED;
       bar.arrive 1, 64; // needed
-      LOAD; WAIT [%bar], 1; ret;
+      LOAD; WAIT [%bar], 1; TESTED; ret;
       other:
       bar.sync 1, 64; // needed
-      WAIT [%bar], 1;
+      WAIT [%bar], 1; TESTED;
       ld.shared.b32 %r0, [%s]; // blamed)"},
     {"TwoArrivalsOnOneBarrier", "deadlock", {64}, R"(@!%early bra other;
       bar.arrive 1, 64;
@@ -104,7 +108,7 @@ const Hazard kHazards[] = {
       fence.mbarrier_init.release.cluster; // needed
       barrier.cluster.arrive.relaxed; barrier.cluster.wait;
       @%first mbarrier.arrive.shared::cluster.b64 _, [%r11]; // blamed
-      WAIT [%bar], 0;)"},
+      WAIT [%bar], 0; TESTED;)"},
     {"AccumulatorReadEarly", "async-in-flight", {128}, R"(OPERANDS; wgmma.fence.sync.aligned; WGMMA;
       mov.b32 %r5, %r0;
       wgmma.wait_group.sync.aligned 0; // needed
@@ -145,13 +149,13 @@ const Hazard kHazards[] = {
       cp.async.wait_group 0; // needed
       ld.shared.b32 %r0, [%st+128]; // blamed)"},
     {"CpAsyncNeedsABarrierToo", "race", {64}, R"(
-      cp.async.ca.shared.global [%st], [%xt], 4; cp.async.wait_all;
+      cp.async.ca.shared.global [%st], [%xt], 4; cp.async.wait_all; // blamed
       bar.sync 0; // needed
       ld.shared.b32 %r0, [%s+160]; // blamed)"},
     {"CpAsyncThroughAnMbarrier", "async-in-flight", {}, R"(INIT;
       cp.async.ca.shared.global [%st], [%xt], 4;
       cp.async.mbarrier.arrive.shared.b64 [%bar]; // needed
-      bar.warp.sync -1; @%first mbarrier.arrive.shared.b64 _, [%bar]; WAIT [%bar], 0;
+      bar.warp.sync -1; @%first mbarrier.arrive.shared.b64 _, [%bar]; WAIT [%bar], 0; TESTED;
       ld.shared.b32 %r0, [%s+8]; // blamed)"},
     {"PeerMustHaveStarted", "race", {32, 2, 2}, R"(PEER;
       CLUSTER_SYNC; // needed
@@ -163,13 +167,14 @@ const Hazard kHazards[] = {
     {"RemoteArrivalReleasesAtItsScope", "race", {32, 2, 2}, R"(PEER; INIT; CLUSTER_SYNC;
       st.shared::cluster.b32 [%r10], %t; bar.warp.sync -1;
       fence.acq_rel.cluster; // needed
-      @%first mbarrier.arrive.shared::cluster.b64 _, [%r11]; WAIT [%bar], 0;
+      @%first mbarrier.arrive.shared::cluster.b64 _, [%r11]; WAIT [%bar], 0; TESTED;
       ld.shared.b32 %r0, [%st]; // blamed)"},
     {"StAsync", "async-in-flight", {32, 2, 2}, R"(PEER; INIT; CLUSTER_SYNC;
       @%first mbarrier.arrive.expect_tx.shared.b64 _, [%bar], 128;
       st.async.weak.shared::cluster.mbarrier::complete_tx::bytes.b32 [%r10], %t, [%r11]; // blamed
-      WAIT [%bar], 0; // needed
-      ld.shared.b32 %r0, [%st]; // blamed)"},
+      WAIT [%bar], 0; TESTED; // needed
+      ld.shared.b32 %r0, [%st]; // blamed
+      CLUSTER_SYNC;)"},
     {"FenceBeforeARelaxedFlag", "race", {32, 2}, R"(SECOND_CTA;
       st.global.b32 [%zt], %t; bar.sync 0; fence.acq_rel.cta;
       fence.acq_rel.gpu; // needed
@@ -204,7 +209,7 @@ const Hazard kHazards[] = {
       fence.proxy.async.shared::cta;
       fence.proxy.async.global; // needed
       LOAD; // blamed
-      WAIT [%bar], 0;)"},
+      WAIT [%bar], 0; TESTED;)"},
     {"ReadOnlyCacheIsNotCoherent", "race", {}, R"(st.global.b32 [%yt], 1;
       ld.global.b32 %r0, [%yt]; ret; // needed
       ld.global.nc.b32 %r0, [%yt]; // blamed)"},
@@ -250,7 +255,25 @@ const Hazard kHazards[] = {
       bar.warp.sync -1; ret; // blamed
       alone:
       bar.warp.sync -1; ret; // needed
-      bar.sync 0;)"},
+      bar.sync 0; // blamed)"},
+    {"WaitWhoseResultIsIgnored", "async-in-flight", {}, R"(INIT; LOAD; WAIT [%bar], 0; mov.b32 %r1, 0;
+      TESTED; // needed
+      ld.shared.b32 %r0, [%st]; // blamed)"},
+    {"CpAsyncAwaitedButNotShared", "race", {64}, R"(xor.b32 %r1, %st, 128;
+      cp.async.ca.shared.global [%st], [%xt], 4; cp.async.commit_group; bar.sync 0; cp.async.wait_group 0;
+      bar.sync 0; // needed
+      ld.shared.b32 %r0, [%r1]; // blamed)"},
+    {"DiscardedLines", "uninitialized", {}, R"(st.global.b32 [%zt], 1; bar.sync 0;
+      ld.global.b32 %r0, [%zt]; st.global.b32 [%yt], %r0; ret; // needed
+      @%first discard.global.L2 [%z], 128; bar.sync 0;
+      ld.global.b32 %r0, [%zt]; st.global.b32 [%yt], %r0; // blamed)"},
+    {"FlagPolledWithPlainLoads", "race", {32, 2}, R"(SECOND_CTA;
+      strong: ld.relaxed.gpu.global.b32 %r0, [%y]; setp.eq.u32 %p0, %r0, 0; @%p0 bra strong; ret; // needed
+      plain: ld.global.b32 %r0, [%y]; setp.eq.u32 %p0, %r0, 0; @%p0 bra plain; ret;
+      second: st.relaxed.gpu.global.b32 [%y], 1; // blamed)"},
+    {"PollHoistedOutOfItsLoop", "deadlock", {}, R"(
+      ret; // needed
+      spin: bra spin; // blamed)"},
 };
 // clang-format on
 

@@ -4,6 +4,8 @@
 #include "kix/Sim/Simulator.h"
 #include "lib/Sim/Execute/DotProduct.h"
 #include "lib/Sim/Execute/Handlers.h"
+#include "lib/Sim/Execute/Numbers.h"
+#include "lib/Sim/Ptx/Syntax.h"
 
 #include <gmock/gmock.h>
 #include <sys/mman.h>
@@ -29,6 +31,11 @@ TEST(Instructions, FollowTheIsa) {
       {"bmsk.clamp.b32 %r0, 28, 40;", 0xf0000000},
       {"szext.wrap.s32 %r0, 0x1f, 37;", 0xffffffff},
       {"cnot.b32 %r0, 0;", 1},
+      {"vabsdiff4.u32.u32.u32.add %r0, 0x01ff0310, 0x02000108, 100;", 366},
+      {"vadd4.s32.s32.s32.sat %r0, 0x7f80ff01, 0x01ff0101, 0;", 0x7f800002},
+      {"mov.b32 %r1, 0xfffd0003; vavrg2.s32.s32.s32 %r0.h1, %r1, %r1.h22, 0x1234;", 0x00001234},
+      {"vavrg2.s32.s32.s32 %r0, 0xfffd0003, 0, 0;", 0xfffe0002},
+      {"vset4.s32.u32.lt %r0, 0xff000501, 0x00000600, 0;", 0x01000100},
       {"prmt.b32.b4e %r0, 0x33221100, 0x77665544, 1;", 0x66770011},
       {"prmt.b32.rc16 %r0, 0x33221100, 0, 1;", 0x33223322},
       {"lop3.or.b32 _|%p0, 1, 2, 4, 0x80, %first; selp.b32 %r0, 7, 3, %p0;", 7},
@@ -94,6 +101,107 @@ TEST(Instructions, ProductsOfEveryInputType) {
   }
 }
 
+/// A's and B's elements are small whole numbers, which every type holds.
+TEST(Instructions, WmmaOfEveryShapeAndLayout) {
+  struct Form {
+    int m, n, k;
+    const char *input, *sum;
+    int registersA, registersB, registersC;
+  };
+  const Form forms[] = {{16, 16, 16, "f16", "f32", 8, 8, 8}, {8, 32, 16, "f16", "f16", 8, 8, 4},
+                        {32, 8, 16, "bf16", "f32", 8, 2, 8}, {16, 16, 8, "tf32", "f32", 4, 4, 8},
+                        {8, 32, 16, "s8", "s32", 1, 4, 8},   {8, 8, 4, "f64", "f64", 1, 1, 2}};
+  constexpr int kStride = 48;
+  constexpr int kMatrixBytes = 16384;
+  auto valueAt = [](int matrix, int row, int column) {
+    return (row * (3 + matrix) + column * 5 + row * column) % 7 - 3;
+  };
+  for (const Form &form : forms) {
+    for (int layouts = 0; layouts < 8; ++layouts) {
+      auto typeOf = [&](int matrix) { return *ptx::parseType(matrix < 2 ? form.input : form.sum); };
+      auto layoutOf = [&](int matrix) { return layouts >> matrix & 1 ? ".col" : ".row"; };
+      auto put = [&](std::string &image, int matrix, int row, int column, int value) {
+        Type type = typeOf(matrix);
+        uint64_t bits = isFloat(type) ? encodeFloat(value, type) : value;
+        int index = layouts >> matrix & 1 ? column * kStride + row : row * kStride + column;
+        std::memcpy(&image[matrix * kMatrixBytes + index * bitsOf(type) / 8], &bits,
+                    bitsOf(type) / 8);
+      };
+      std::string x(kWords * 4, 0);
+      std::string y(kWords * 4, 0);
+      for (int at = 0; at < 3 * 32 * 32; ++at)
+        put(x, at / 1024, at / 32 % 32, at % 32, valueAt(at / 1024, at / 32 % 32, at % 32));
+      for (int row = 0; row < form.m; ++row) {
+        for (int column = 0; column < form.n; ++column) {
+          int sum = valueAt(2, row, column);
+          for (int k = 0; k < form.k; ++k)
+            sum += valueAt(0, row, k) * valueAt(1, k, column);
+          put(y, 2, row, column, sum);
+        }
+      }
+      std::string shape = concat(".m", form.m, "n", form.n, "k", form.k);
+      std::string body = concat(".reg .b", typeOf(0) == Type::F64 ? 64 : 32, " a<8>, b<8>, c<8>;");
+      std::array<std::string, 3> lists;
+      for (int matrix = 0; int count : {form.registersA, form.registersB, form.registersC}) {
+        for (int index = 0; index < count; ++index)
+          lists[matrix] +=
+              concat(index ? ", " : "{", "abc"[matrix], index, index + 1 < count ? "" : "}");
+        body += concat("wmma.load.", "abc"[matrix], ".sync.aligned", layoutOf(matrix), shape,
+                       ".global.", matrix < 2 ? form.input : form.sum, " ", lists[matrix], ", [%x+",
+                       matrix * kMatrixBytes, "], ", kStride, ";");
+        ++matrix;
+      }
+      body += concat("wmma.mma.sync.aligned", layoutOf(0), layoutOf(1), shape, ".", form.sum,
+                     typeOf(0) == Type::F16 ? "" : concat(".", form.input, ".", form.input), ".",
+                     form.sum, " ", lists[2], ", ", lists[0], ", ", lists[1], ", ", lists[2], ";",
+                     "wmma.store.d.sync.aligned", layoutOf(2), shape, ".", form.sum, " [%y+",
+                     2 * kMatrixBytes, "], ", lists[2], ", ", kStride, ";");
+      Program program = programOf(body);
+      program.buffers[0].before = x;
+      EXPECT_TRUE(outputOf(program) == wordsOf(y)) << body;
+    }
+  }
+}
+
+TEST(Instructions, FourProductsInQuadPairs) {
+  // Each lane gives its number as its first element of A and of B.
+  auto sumsOf = [](const char *layouts) {
+    return outputOf(programOf(
+        concat("cvt.rn.f16.u32 %h0, %t; cvt.u32.u16 %r8, %h0; mma.sync.aligned.m8n8k4", layouts,
+               ".f32.f16.f16.f32 {%r0, %r1, %r2, %r3, %r4, %r5, %r6, %r7}, {%r8, 0}, {%r8, 0},",
+               "{0, 0, 0, 0, 0, 0, 0, 1.0}; add.f32 %r0, %r0, %r7; cvt.rzi.u32.f32 %r0, %r0;",
+               "st.global.b32 [%yt], %r0;")));
+  };
+  // Lane 21 holds D[5][0] and D[7][5] of the second product, whose lanes are 4-7 and 20-23.
+  EXPECT_EQ(sumsOf(".row.col")[21], 21U * 4 + 23 * 21 + 1);
+  EXPECT_EQ(sumsOf(".col.row")[20], 20U * 4 + 21 * 5 + 22 * 6 + 23 * 7 + 1);
+}
+
+TEST(ControlFlow, CallsThroughAPointer) {
+  Program program = programOf(R"(.param .b32 in, out; and.b32 %r1, %t, 1; mov.u64 %d0, table;
+    mad.wide.u32 %d0, %r1, 8, %d0; ld.global.u64 %d1, [%d0]; st.param.b32 [in], %t;
+    type: .callprototype (.param .b32 _) _ (.param .b32 _);
+    call (out), %d1, (in), type; ld.param.b32 %r0, [out]; st.global.b32 [%yt], %r0;)");
+  for (const char *op : {"add", "shl"})
+    program.ptx += concat(".func (.param .b32 r) do_", op, "(.param .b32 a) { .reg .b32 v;",
+                          "ld.param.b32 v, [a];", op, *op == 'a' ? ".u32" : ".b32",
+                          " v, v, 4; st.param.b32 [r], v; ret; }");
+  program.ptx += ".global .u64 table[2] = {do_add, do_shl};";
+  std::vector<uint32_t> y = outputOf(program);
+  EXPECT_THAT(std::span(y).first(4), testing::ElementsAre(4, 16, 6, 48));
+}
+
+TEST(ControlFlow, CooperativeGridsShareAWorkspace) {
+  Program program = programOf(R"(mov.u32 %r0, %envreg2; mov.u32 %r1, %envreg1;
+    mov.b64 %d0, {%r0, %r1}; red.release.gpu.add.u32 [%d0+4], 1;
+    poll: ld.acquire.gpu.u32 %r2, [%d0+4]; setp.lt.u32 %p0, %r2, 3; @%p0 bra poll;
+    mad.wide.u32 %d1, %cta, 4, %y; st.global.b32 [%d1], %r2;)",
+                              {1, 3});
+  program.launches[0].cooperative = true;
+  std::vector<uint32_t> y = outputOf(program);
+  EXPECT_THAT(std::span(y).first(3), testing::Each(3));
+}
+
 uint64_t awkwardBits(std::mt19937_64 &random) {
   constexpr uint32_t kEdges[] = {0,          1,          31,         32,
                                  64,         0x8000,     0x7c00,     0x007fffff,
@@ -133,6 +241,19 @@ TEST(Instructions, VectorizedHandlersMatchScalarOnes) {
   add({"setp.eq", "setp.ne", "setp.lt", "setp.le", "setp.gt", "setp.ge"},
       {"s32", "u32", "s64", "u64", "f32"}, "%p0, %@1, %@2");
   add({"selp"}, {"b32", "b64"}, "%@0, %@1, %@2, %p1");
+  add({"max.NaN", "min.NaN", "copysign", "add.rm", "sub.rm", "mul.rz", "div.rp"}, {"f32"},
+      "%r0, %r1, %r2");
+  add({"fma.rm", "fma.rz"}, {"f32"}, "%r0, %r1, %r2, %r3");
+  add({"ex2.approx", "sqrt.rn", "sqrt.approx", "rsqrt.approx", "rsqrt.approx.ftz", "cvt.rna.tf32",
+       "cvt.sat.f32", "cvt.rni.f32", "cvt.rzi.s32"},
+      {"f32"}, "%r0, %r1");
+  add({"cvt.rn.f32"}, {"u32", "s32", "f64"}, "%r0, %@1");
+  add({"cvt.s32"}, {"s16"}, "%r0, %r1");
+  add({"setp.neu", "setp.ltu", "setp.leu", "setp.gtu", "setp.geu", "setp.num", "setp.nan"}, {"f32"},
+      "%p0, %r1, %r2");
+  add({"prmt", "shf.l.wrap", "shf.r.wrap"}, {"b32"}, "%r0, %r1, %r2, %r3");
+  add({"shr", "mul.wide"}, {"u16"}, "%r0, %r1, %r2");
+  add({"mov"}, {"b32", "b64"}, "{%r0, %r2}, %@1");
   Program program = programOf(body);
   Module module = parseModule(program.ptx);
   const Kernel &kernel = module.kernel("k0");
@@ -154,7 +275,8 @@ TEST(Instructions, VectorizedHandlersMatchScalarOnes) {
       in.execute(fast, in, lanes);
       executeScalar(slow, in, lanes);
       for (int lane = 0; lane < kLanes; ++lane)
-        ASSERT_EQ(fast.value(in.results[0], lane), slow.value(in.results[0], lane)) << in.form;
+        for (const Operand &result : in.results)
+          ASSERT_EQ(fast.value(result, lane), slow.value(result, lane)) << in.form;
     }
   }
 }
@@ -166,20 +288,27 @@ TEST(Instructions, VectorizedProductsFollowTheRule) {
       // From one binade up to every bit pattern.
       uint32_t kept = round % 3 == 0 ? 0x83ff83ff : round % 3 == 1 ? 0x9fff9fff : ~0U;
       auto draw = [&] { return random() % 8 ? (random() & kept) | (0x3c003c00 & ~kept) : 0; };
-      std::array<Operands, 16> a;
-      std::array<Operands, 8> b;
-      std::array<Column, 8> c;
-      for (Operands &row : a)
-        std::ranges::generate(row, draw);
-      for (int n = 0; n < 8; ++n) {
-        std::ranges::generate(b[n], draw);
-        std::ranges::generate(c[n], draw);
+      FragmentA a;
+      std::array<Operands, 16> b;
+      std::array<LaneWords, 8> c;
+      for (LaneWords &words : a)
+        std::ranges::generate(words, draw);
+      for (Operands &column : b)
+        std::ranges::generate(column, draw);
+      for (LaneWords &words : c)
+        std::ranges::generate(words, draw);
+      // The largest sum, which overflows 32 bits.
+      if (round == 0) {
+        std::ranges::for_each(a, [](LaneWords &words) { words.fill(0x3fff3fff); });
+        b[0].fill(0x3fff3fff);
+        c[0].fill(0x3fffffff);
       }
-      std::array<Column, 8> d = c;
+      std::array<LaneWords, 8> d = c;
       multiplyAccumulate({.type2 = type, .type3 = type}, a, b, d);
-      for (int at = 0; at < 128; ++at)
-        ASSERT_EQ(d[at / 16][at % 16],
-                  dotProduct(type, a[at % 16], type, b[at / 16], c[at / 16][at % 16]));
+      for (int index = 0; index < 8; ++index)
+        for (int lane = 0; lane < kLanes; ++lane)
+          ASSERT_EQ(d[index][lane], dotProduct(type, rowOf(a, accumulatorRow(index, lane)), type,
+                                               b[accumulatorColumn(index, lane)], c[index][lane]));
     }
   }
 }
@@ -206,6 +335,20 @@ TEST(ControlFlow, LanesOfOneWarpShareALock) {
     st.release.gpu.global.b32 [%y+4], 0;)",
                               {64, 2});
   EXPECT_EQ(outputOf(program)[0], 128U);
+}
+
+TEST(Addresses, CarryTheRankIntoAnUnmaskedDescriptor) {
+  // Only the second CTA's leading offset grows, which takes it out of its shared memory.
+  auto faultWith = [](const char *mask) {
+    Memory memory;
+    std::string body = concat("shr.u32 %r4, %s, 4; and.b32 %r4, %r4, ", mask, R"(;
+      cvt.u64.u32 %d0, %r4; add.u64 %d0, %d0, 0xc000000; wgmma.fence.sync.aligned;
+      wgmma.mma_async.sync.aligned.m64n8k8.f32.tf32.tf32 {%r0, %r1, %r2, %r3}, %d0, %d0, 0, 1, 1;
+      wgmma.commit_group.sync.aligned; wgmma.wait_group.sync.aligned 0;)");
+    return run(programOf(body, {128, 2, 2}), memory).fault;
+  };
+  EXPECT_FALSE(faultWith("0x3fff"));
+  EXPECT_THAT(faultWith("-1").value().message, HasSubstr("of CTA (1, 0, 0) touches 16 bytes"));
 }
 
 TEST(Addresses, ReachPastFourGibibytes) {
@@ -239,6 +382,9 @@ TEST(BadPtx, IsRefusedWithItsLine) {
       {"add.u32 %r40, 1, 2;", "'%r40' is not declared"},
       {"add.u32 %p0, 1, 2;", "'%p0' must not be a predicate"},
       {"ld.global.v4.b32 {%r0, %r1}, [%x];", "a vector of the wrong length"},
+      {"vadd2.u32.u32.u32 %r0, %r1.h40, %r2, 0;", "cannot select '%r1.h40'"},
+      {"wmma.load.c.sync.aligned.row.m16n16k16.f32 {%r0}, [%x];", "takes 8 registers"},
+      {"vmin4.u32.u32.u32 %r0, %r99, 0, 0;", "'%r99' is not declared"},
       {"bra nowhere;", "'nowhere' is not declared"},
       {"call.uni vprintf;", "not a function that this module defines"},
       {"mma.sync.aligned.m16n8k9.row.col.f32.f16.f16.f32 {%r0}, {%r0}, {%r0}, {%r0};",
@@ -261,6 +407,13 @@ TEST(BadPtx, CutShortAnywhere) {
     EXPECT_THAT([&] { checkLaunchable(program, findGpu("h100-sxm")); },
                 ThrowsMessage<InputError>(testing::ContainsRegex("^kernel.ptx:[0-9]+: ")));
   }
+}
+
+TEST(BadPtx, CallsThatMultiplyWithoutBound) {
+  std::string ptx = programOf("call f40;").ptx + ".func f0 {}";
+  for (int depth = 1; depth <= 40; ++depth)
+    ptx += concat(".func f", depth, " { call f", depth - 1, "; call f", depth - 1, "; }");
+  EXPECT_THAT([&] { parseModule(ptx); }, ThrowsMessage<InputError>(HasSubstr("calls inlined")));
 }
 
 TEST(BadLaunch, IsRefusedAsTheDriverWould) {

@@ -256,7 +256,7 @@ std::optional<Fault> runCopy(const Json &row, Memory &memory) {
       concat(kFillShared, "@!%first bra done; mbarrier.init.shared.b64 [%bar], 1;",
              "mbarrier.arrive.expect_tx.shared.b64 _, [%bar], ", isLoad ? bytes : 0, ";", copy,
              "cp.async.bulk.commit_group; cp.async.bulk.wait_group 0; "
-             "mbarrier.try_wait.parity.shared.b64 %p0, [%bar], 0;",
+             "mbarrier.try_wait.parity.shared.b64 %p0, [%bar], 0; @!%p0 trap;",
              "done: bar.sync 0; add.u32 %r2, %s, 16384;",
              "dump: ld.shared.b32 %r0, [%st]; st.global.b32 [%yt], %r0; add.u32 %st, %st, 512; "
              "add.u64 %yt, %yt, 512;",
@@ -280,6 +280,9 @@ TEST(Recorded, TensorCopies) {
   EXPECT_EQ(lines.size(), 65U);
   for (const std::string &line : lines) {
     Json row = Json::parse(line);
+    // A plain copy needs no map, but the kernel takes one.
+    row.emplace("map", Json::parse(lines[0])["map"]);
+    row.emplace("coordinates", Json::array({0, 0, 0}));
     SCOPED_TRACE(row["name"].get<std::string>());
     std::vector<uint32_t> source(kWords);
     std::iota(source.begin(), source.end(), 0);
