@@ -215,6 +215,23 @@ def test_autocast_inside_and_around_a_module():
         assert import_module(layer, [x]).text.count("dtype = bf16") == 3
 
 
+@pytest.mark.parametrize("kind", [nn.GRU, nn.LSTM])
+def test_autocast_of_a_recurrent_layer(kind):
+    layers, x = nn.Sequential(nn.Linear(4, 4), kind(4, 3)), torch.randn(5, 2, 4)
+    module = Function(torch.autocast("cpu")(lambda x: layers(x)[0]))
+    module.layers = layers
+    compare(module, [x], import_module(module, [x]), reference)
+
+
+def test_the_fused_cell_of_a_gpu():
+    with torch._subclasses.FakeTensorMode():
+        inputs = [torch.empty(2, width, device="meta") for width in (12, 12, 3)]
+    fused = Function(lambda *x: torch.ops.aten._thnn_fused_lstm_cell(*x)[:2])
+    eye = torch.eye(12)
+    plain = Function(lambda a, b, c: torch.lstm_cell(a + b, (c, c), eye, 0 * eye[:, :3]))
+    compare(plain, [torch.randn(x.shape) for x in inputs], import_module(fused, inputs), reference)
+
+
 def test_a_graph_of_aten_operators():
     module = nn.Sequential(nn.Conv1d(2, 4, 3), nn.GroupNorm(2, 4), nn.MaxPool1d(2), nn.Linear(3, 2))
     inputs = [torch.randn(2, 2, 8)]

@@ -14,6 +14,7 @@ from torch.nn import functional
 from torch.overrides import TorchFunctionMode
 
 from kix.importer.problem import UnsupportedError
+from kix.importer.recurrent import gru_step, lstm_step
 from kix.importer.registry import COMPOSITES, Composite, ranked
 
 _MOST_COMPARISONS = 2**33
@@ -394,3 +395,12 @@ def signbit(name: str, x: Tensor) -> Tensor:
 def rrelu(name: str, x: Tensor, low: float, high: float, training: bool, _: Any) -> Tensor:
     slope = low + (high - low) * (torch.rand_like(x) if training else 0.5)
     return torch.where(x >= 0, x, x * slope)
+
+
+@_composes("_thnn_fused_lstm_cell _thnn_fused_gru_cell")
+def fused_cell(name: str, of_input: Tensor, of_state: Tensor, state: Tensor, *biases: Any) -> Any:
+    if biases[0] is not None:
+        of_input, of_state = of_input + biases[0], of_state + biases[1]
+    if "lstm" in name:
+        return lstm_step(of_input + of_state, state)
+    return [gru_step(of_input, of_state, state)]

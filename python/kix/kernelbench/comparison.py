@@ -199,14 +199,6 @@ def sensitivity(module: torch.nn.Module, inputs: Sequence[Any], others: Sequence
     return (change.norm() / first.nan_to_num(0, 0, 0).norm().clamp_min(1e-300)).item()
 
 
-def amplify(module: torch.nn.Module) -> None:
-    """PyTorch's default weights shrink a signal, so biases hide a deep network's first layers."""
-    with torch.no_grad():
-        for parameter in module.parameters():
-            if parameter.dim() > 1:
-                parameter *= math.sqrt(6)
-
-
 def _errors(actual: Tensor, truth: Tensor) -> tuple[float, float]:
     """The relative L2 error, and the worst in KernelBench's tolerances, where truth is finite."""
     finite = truth.isfinite()
@@ -215,6 +207,14 @@ def _errors(actual: Tensor, truth: Tensor) -> tuple[float, float]:
         return 0, 0
     relative = error.norm() / truth.norm().clamp_min(1e-300)
     return relative.item(), (error / (1e-4 + 1e-4 * truth)).max().item()
+
+
+def tf32_error(module: torch.nn.Module, inputs: Sequence[Any]) -> float:
+    """PyTorch's own largest relative L2 error under the policy `eager`."""
+    truth = _run_eager(module, inputs, 0, wide=True)
+    with _Tf32Convolutions():
+        rounded = _run_eager(module, inputs, 0, wide=False)
+    return max(_errors(rounded[name], x.double())[0] for name, x in truth.items())
 
 
 def _judge(name: str, actual: Tensor, truth: Tensor, eager: Tensor) -> float:

@@ -12,6 +12,7 @@ and functions spell out, from 16 up, is divided by 2, 4 or 8, under the same con
 import ast
 import contextlib
 import itertools
+import sys
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -25,7 +26,6 @@ from kix.importer import ModelFile, ModelFileError
 from kix.importer.recurrent import WholeRecurrences
 
 _PRODUCTS_PER_ELEMENT = 16  # What one element of traffic costs the simulator, in multiply-adds.
-_SHORTEST_ROW = 8
 _FAR_ABOVE = 5
 
 
@@ -34,6 +34,7 @@ class Size:
     settings: dict[str, int] = field(default_factory=dict)
     # By input and dimension, the extents that are cut down.
     crops: dict[tuple[int, int], int] = field(default_factory=dict)
+    shortest_row: int = 1  # That a norm should have.
     width_divisor: int = 1
     kept_widths: frozenset[int] = frozenset()
 
@@ -71,7 +72,7 @@ class Size:
 
 class _Cost(TorchDispatchMode):
     total = 0
-    shortest_row = _SHORTEST_ROW
+    shortest_row = sys.maxsize
 
     def __torch_dispatch__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         result = op(*args, **(kwargs or {}))
@@ -119,7 +120,7 @@ def _measure(path: Path, size: Size) -> _Measured:
         for dimension, extent in enumerate(getattr(tensor, "shape", ())):
             if extent not in named or (position, dimension) in size.crops:
                 knobs[position, dimension] = extent
-    return _Measured(size, cost.total, cost.shortest_row, knobs)
+    return _Measured(size, cost.total, min(cost.shortest_row, size.shortest_row), knobs)
 
 
 def _step(path: Path, now: _Measured, knob: Any, least: int) -> _Measured | None:
@@ -164,9 +165,21 @@ def _narrow(path: Path, now: _Measured, goal: int) -> _Measured:
     return now
 
 
-def shrink(path: Path, budget: int) -> tuple[Size, int]:
+def _lengthen_rows(path: Path, now: _Measured) -> _Measured:
+    """A batch of two, say, gives rows that are too short even at full size."""
+    wanted = now.size.shortest_row
+    for knob, value in now.knobs.items():
+        if now.shortest_row < wanted and value < wanted:
+            with contextlib.suppress(Exception):
+                then = _measure(path, now.size.changed([knob], wanted))
+                now = then if then.shortest_row > now.shortest_row else now
+    return now
+
+
+def shrink(path: Path, budget: int, shortest_row: int = 8) -> tuple[Size, int]:
     """A size and its cost, which is within `budget` if the rule gets there."""
-    now = _turn_knobs(path, _measure(path, Size()), kept=3, least=2, goal=budget)
+    now = _lengthen_rows(path, _measure(path, Size(shortest_row=shortest_row)))
+    now = _turn_knobs(path, now, kept=3, least=2, goal=budget)
     now = _narrow(path, now, budget * _FAR_ABOVE)
     now = _turn_knobs(path, now, kept=1, least=1, goal=budget * _FAR_ABOVE)
     return now.size, now.cost

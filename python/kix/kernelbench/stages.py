@@ -16,19 +16,17 @@ import torch
 from kix.importer import ModelFile, import_file, import_module
 from kix.kernelbench.comparison import (
     Expectation,
-    amplify,
     has_convolutions,
-    perturb,
-    sensitivity,
     simulate,
 )
-from kix.kernelbench.shrinking import Size, shrink
+from kix.kernelbench.samples import Sample, sharpest_sample
+from kix.kernelbench.shrinking import shrink
 from kix.toolchain import find_tool, run_tool
 
 Result = dict[str, Any]
 
-# A check is blunt if new inputs move the output by less.
-_LEAST_SENSITIVITY = 1e-2
+# Ten times what one TF32 convolution leaves. Norms over short rows are the usual cause.
+_AMPLIFIED_ERROR = 3e-3
 
 
 @dataclass(frozen=True)
@@ -100,60 +98,24 @@ def _estimate(problem: Problem) -> Result:
     return result | {"work": json.loads(work)}
 
 
-@dataclass
-class _Sample:
-    """A model at a reduced size, with two draws of its inputs."""
-
-    model: torch.nn.Module
-    inputs: list[Any]
-    others: list[Any]
-
-    @staticmethod
-    def draw(source: Path, size: Size, seed: int = 0) -> "_Sample":
-        torch.manual_seed(seed)
-        file = size.file(source)
-        return _Sample(file.model(), size.inputs(file), size.inputs(file))
-
-    def sensitivity(self) -> float:
-        return sensitivity(self.model, self.inputs, self.others)
-
-    def spread_inputs(self) -> None:
-        """From [0, 1) to [-4, 4), where clamps and ReLUs that were saturated are not."""
-        for x in self.inputs + self.others:
-            if torch.is_tensor(x) and x.is_floating_point():
-                x.sub_(0.5).mul_(8)
-
-
-def _sharpest_sample(source: Path, size: Size) -> tuple[float, _Sample]:
-    """The first whose outputs depend enough on its inputs to show a fault, else the best."""
-    tried = []
-    for seed, (amplifies, spreads) in enumerate([(0, 0), (1, 0), (0, 1), (1, 1)]):
-        sample = _Sample.draw(source, size, seed)
-        perturb(sample.model)
-        if amplifies:
-            amplify(sample.model)
-        if spreads:
-            sample.spread_inputs()
-        tried.append((sample.sensitivity(), sample))
-        if tried[-1][0] >= _LEAST_SENSITIVITY:
-            break
-    return max(tried, key=lambda pair: pair[0])
-
-
 def _reduce(problem: Problem) -> Result:
     size, cost = shrink(problem.source, problem.budget)
-    moved = _Sample.draw(problem.source, size).sensitivity()
+    moved = Sample.draw(problem.source, size).sensitivity
     is_constant = False
     if moved < 1e-6:  # Shrinking may be the cause: a group of one channel, say.
         larger = shrink(problem.source, 50 * problem.budget)[0]
-        is_constant = _Sample.draw(problem.source, larger).sensitivity() == 0
+        is_constant = Sample.draw(problem.source, larger).sensitivity == 0
         if moved == 0 and not is_constant:
             size, cost = shrink(problem.source, 4 * problem.budget)
-    moved, sample = _sharpest_sample(problem.source, size)
+    sample = sharpest_sample(problem.source, size)
+    if sample.policy_error > _AMPLIFIED_ERROR:
+        size, cost = shrink(problem.source, problem.budget, shortest_row=32)
+        sample = sharpest_sample(problem.source, size)
     imported = import_module(sample.model, sample.inputs, name=problem.source.stem)
     torch.save(vars(Expectation.of(sample.model, sample.inputs, imported)), problem.expectation)
     problem.small.write_text(imported.text)
-    return {"size": str(size), "cost": cost, "constant": is_constant, "sensitivity": moved}
+    result = {"size": str(size), "cost": cost, "constant": is_constant, "weak": sample.is_weak}
+    return result | {"sensitivity": sample.sensitivity, "policy_l2": sample.policy_error}
 
 
 def _check(precision: str, problem: Problem) -> Result:

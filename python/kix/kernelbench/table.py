@@ -23,7 +23,15 @@ _COLUMNS = (
     *("problem", "name", "over_floor", "estimate_us", "floor_us", "eager_graph_us", "speedup"),
     *("flag", "slowest_family", "slowest_kernel", "slowest_share", "slowest_bound", "launches"),
     *("written_floor_us", "peak_us", *STAGES, "import_s", "compile_s", "peak_mib"),
-    *("relative_l2", "relative_l2_fp32", "sensitivity", "reduced_size", "error"),
+    *(
+        "relative_l2",
+        "relative_l2_fp32",
+        "policy_l2",
+        "sensitivity",
+        "weak",
+        "reduced_size",
+        "error",
+    ),
 )
 
 
@@ -100,7 +108,8 @@ def make_row(problem: Problem, results: Mapping[str, Result], measured: Measured
     if "estimate" in passed:
         row |= _speed_cells(passed["estimate"], measured)
     if reduced := passed.get("reduce"):
-        row |= {"reduced_size": reduced["size"], "sensitivity": reduced["sensitivity"]}
+        row |= {"reduced_size": reduced["size"], "weak": "weak" * reduced["weak"]}
+        row |= {column: reduced[column] for column in ("sensitivity", "policy_l2")}
         if reduced["constant"]:
             row["flag"] = "constant"
     for stage, column in (("check", "relative_l2"), ("check-fp32", "relative_l2_fp32")):
@@ -164,6 +173,8 @@ def summary(rows: Sequence[Row]) -> str:
         failed = [row["problem"] for row in rows if row.get(stage) == "failed"]
         line = f"{stage}: {statuses.count('passed')} of {len(rows) - statuses.count('same')} pass"
         lines.append(line + (f"; {' '.join(failed)} fail" if failed else ""))
+    if weak := [row["problem"] for row in rows if row.get("weak")]:
+        lines.append(f"Weak checks: {' '.join(weak)}")
     if compiled := [row for row in rows if "compile_s" in row]:
         times = [row["import_s"] + row["compile_s"] for row in compiled]
         lines.append(
