@@ -204,6 +204,40 @@ def test_a_parameter_changed_in_place_is_refused():
         import_module(module, [torch.ones(2)])
 
 
+def test_data_is_the_tensor_itself():
+    def forward(x):
+        module.total.data = module.total.data + x.data
+        return module.total * module.weight.data
+
+    module, inputs = Function(forward), [torch.randn(3)]
+    module.weight = nn.Parameter(torch.randn(3))
+    module.register_buffer("total", torch.randn(3))
+    imported = import_module(module, inputs)
+    assert imported.updated == ["total"] and not imported.extras
+    compare(module, inputs, imported, reference)
+
+
+def test_a_python_number_may_be_a_cache_but_no_counter():
+    def forward(x):
+        module.number = x.shape[0] + module.step * module.number
+        return x * module.number
+
+    module = Function(forward)
+    module.number, module.step = 1, 0
+    assert "mul(%input.0, 3)" in import_module(module, [torch.ones(3)]).text
+    module.step = 1
+    with pytest.raises(UnsupportedError, match="changes the Python number Function.number"):
+        import_module(module, [torch.ones(3)])
+    assert module.number == 1
+
+
+def test_a_transformer_with_a_mask():
+    module = nn.TransformerDecoder(nn.TransformerDecoderLayer(4, 2, 6, dropout=0), 1)
+    mask = nn.Transformer.generate_square_subsequent_mask(5)
+    inputs = [torch.randn(5, 2, 4), torch.randn(3, 2, 4), mask]
+    compare(module, inputs, import_module(module, inputs), reference)
+
+
 def test_autocast_inside_and_around_a_module():
     layer, x = nn.Linear(4, 4), torch.randn(3, 4)
     module = Function(torch.autocast("cpu")(lambda x: layer(x).softmax(1) + x))
@@ -226,9 +260,10 @@ def test_autocast_of_a_recurrent_layer(kind):
 def test_the_fused_cell_of_a_gpu():
     with torch._subclasses.FakeTensorMode():
         inputs = [torch.empty(2, width, device="meta") for width in (12, 12, 3)]
-    fused = Function(lambda *x: torch.ops.aten._thnn_fused_lstm_cell(*x)[:2])
-    eye = torch.eye(12)
-    plain = Function(lambda a, b, c: torch.lstm_cell(a + b, (c, c), eye, 0 * eye[:, :3]))
+    fused = Function(lambda *x: torch.ops.aten._thnn_fused_lstm_cell(*x, x[0][0], -x[0][0])[:2])
+    plain = Function(
+        lambda a, b, c: torch.lstm_cell(a + b, (c, c), torch.eye(12), torch.zeros(12, 3))
+    )
     compare(plain, [torch.randn(x.shape) for x in inputs], import_module(fused, inputs), reference)
 
 

@@ -273,6 +273,7 @@ def test_function(name):
 LAYERS = {
     "batch_norm": (lambda: nn.BatchNorm2d(4, momentum=0.3), (2, 4, 3, 5)),
     "batch_norm_eval": (lambda: nn.BatchNorm1d(4, eps=0.1).eval(), (3, 4)),
+    "averaging_batch_norm": (lambda: nn.BatchNorm1d(4, momentum=None), (3, 4, 2)),
     "instance_norm": (lambda: nn.InstanceNorm2d(4, affine=True), (2, 4, 3, 5)),
     "tracked_instance_norm": (lambda: nn.InstanceNorm1d(4, track_running_stats=True), (2, 4, 5)),
     "group_norm": (lambda: nn.GroupNorm(2, 4), (2, 4, 5)),

@@ -11,7 +11,6 @@ from typing import Any
 import torch
 from torch import Tensor
 from torch.nn import functional
-from torch.overrides import TorchFunctionMode
 
 from kix.importer.problem import UnsupportedError
 from kix.importer.recurrent import gru_step, lstm_step
@@ -295,7 +294,7 @@ def antialiased(name: str, x: Tensor, size: Any, align_corners: bool, *scales: A
     return result.to(x.dtype)
 
 
-def _reduce_bags(rows: Tensor, belongs: Tensor, mode: str) -> Tensor:
+def reduce_bags(rows: Tensor, belongs: Tensor, mode: str) -> Tensor:
     """Combines `rows[bag, j]` over the j that belong to each bag. An empty bag gives zeros."""
     outside = ~belongs[..., None]
     if mode == "max":
@@ -315,23 +314,7 @@ def embedding_bag(name: str, table: Tensor, indices: Tensor, offsets: Tensor, *o
     if padding is not None and (name == "embedding_bag" or padding >= 0):
         belongs = belongs & (indices != padding % table.shape[0])
     rows = table[indices] if factors is None else table[indices] * factors[:, None]
-    return [_reduce_bags(rows[None], belongs, ("sum", "mean", "max")[mode])]
-
-
-class EqualBags(TorchFunctionMode):
-    """Keeps bags that are a matrix's rows linear in cost. PyTorch would give them offsets."""
-
-    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        kwargs = kwargs or {}
-        if func is not functional.embedding_bag or args[0].dim() != 2 or kwargs["max_norm"]:
-            return func(*args, **kwargs)
-        indices, table = args
-        rows, belongs = table[indices], torch.ones_like(indices, dtype=torch.bool)
-        if kwargs["per_sample_weights"] is not None:
-            rows = rows * kwargs["per_sample_weights"][..., None]
-        if kwargs["padding_idx"] is not None:
-            belongs = indices != kwargs["padding_idx"] % table.shape[0]
-        return _reduce_bags(rows, belongs, kwargs["mode"])
+    return [reduce_bags(rows[None], belongs, ("sum", "mean", "max")[mode])]
 
 
 @_composes("matmul mm bmm mv dot")

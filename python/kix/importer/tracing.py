@@ -8,17 +8,17 @@ import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
+from unittest import mock
 
 import torch
 from torch._subclasses import FakeTensor
 from torch.export.graph_signature import InputKind, InputSpec
 from torch.utils import _pytree as pytree
 
+from kix.importer.adaptations import adapted
 from kix.importer.axes import InputAxes, write_with_axes
-from kix.importer.composites import EqualBags
 from kix.importer.initializers import Triangle, default_fill
 from kix.importer.problem import Initializer, Problem, UnsupportedError, Value
-from kix.importer.recurrent import WholeRecurrences
 from kix.importer.translator import Slot, Translator, users_line
 
 # The state from which random operators draw. Each call adds 1 to it.
@@ -65,19 +65,35 @@ def _store_assignments(tables: Sequence[tuple[dict[str, Any], dict[str, Any]]]) 
         old.copy_(new)
 
 
+def _numbers_of(module: torch.nn.Module) -> dict[tuple[torch.nn.Module, str], Any]:
+    return {
+        (part, name): value
+        for part in module.modules()
+        for name, value in vars(part).items()
+        if type(value) in (int, float) and value == value
+    }
+
+
 class _Flattened(torch.nn.Module):
     """Takes and gives plain lists of tensors."""
 
     def __init__(self, module: torch.nn.Module, arguments: Any, imported: Imported) -> None:
         super().__init__()
         self.module = module
+        # The numbers that forward assigns. torch.export would reset a plain attribute.
+        changed: dict[tuple[torch.nn.Module, str], Any] = {}
+        self.changed_numbers = changed.copy
 
         def call(tensors: Sequence[torch.Tensor]) -> list[torch.Tensor]:
             remaining = iter(tensors)
             args, kwargs = pytree.tree_map_only(torch.Tensor, lambda _: next(remaining), arguments)
             before = [(m._buffers, dict(m._buffers)) for m in module.modules()]
-            with WholeRecurrences(), EqualBags():
+            numbers = _numbers_of(module)
+            with adapted():
                 leaves, imported.output_spec = pytree.tree_flatten(module(*args, **kwargs))
+            changed.update(
+                item for item in _numbers_of(module).items() if item not in numbers.items()
+            )
             others = {i: leaf for i, leaf in enumerate(leaves) if not torch.is_tensor(leaf)}
             imported.output_constants = others
             outputs = [leaf.clone() for leaf in leaves if torch.is_tensor(leaf)]
@@ -141,6 +157,21 @@ def _export(module: _Flattened, tensors: list[torch.Tensor], input_axes: InputAx
         raise UnsupportedError(
             f"torch.export cannot trace the module{place}: {type(error).__name__}: {reason}"
         ) from error
+
+
+def _refuse_counters(first: _Flattened, arguments: Any, tensors: list[torch.Tensor]) -> None:
+    """A number that forward assigns may be a cached size. If it moves again, it counts calls."""
+    if changed := first.changed_numbers():
+        second = _Flattened(first.module, arguments, Imported())
+        with contextlib.ExitStack() as stack:
+            for (part, name), value in changed.items():
+                stack.enter_context(mock.patch.dict(vars(part), {name: value}))
+            _export(second, tensors, [{} for _ in tensors])
+        for part, name in second.changed_numbers().keys() & changed.keys():
+            raise UnsupportedError(
+                f"each call changes the Python number {type(part).__name__}.{name}; "
+                "keep it in a buffer"
+            )
 
 
 class _Ports:
@@ -234,12 +265,16 @@ def import_module(
     `fill_of` says how a tensor was initialised; without it, the text depends on no tensor's
     values. Raises UnsupportedError.
     """
+    if any(isinstance(part, torch.jit.ScriptModule) for part in module.modules()):
+        raise UnsupportedError("a TorchScript module cannot be traced; pass the original")
     imported = Imported()
     arguments = (tuple(args), dict(kwargs or {}))
     tensors = [leaf for leaf in pytree.tree_leaves(arguments) if torch.is_tensor(leaf)]
     input_axes = input_axes or [{} for _ in tensors]
     with _attributes_as_buffers(module) as attributes:
-        program = _export(_Flattened(module, arguments, imported), tensors, input_axes)
+        flattened = _Flattened(module, arguments, imported)
+        program = _export(flattened, tensors, input_axes)
+        _refuse_counters(flattened, arguments, tensors)
 
     ports = _Ports(program, imported, fill_of)
     placeholders = program.graph.find_nodes(op="placeholder")
@@ -252,6 +287,9 @@ def import_module(
     for spec, node in specs:
         if node not in slots:
             slots[node] = ports.add_stored(spec, node.meta["val"], attributes)
+    is_fake = any(isinstance(x, FakeTensor) for x in (*tensors, *module.state_dict().values()))
+    if not is_fake and any(isinstance(x, FakeTensor) for x in imported.extras.values()):
+        raise UnsupportedError("forward makes a tensor in a way that torch.export cannot follow")
     with _quietly(), torch.no_grad():
         results = ports.translator.run_graph(program.graph_module, [slots[n] for n in placeholders])
         ports.finish(results, with_changed_inputs)

@@ -54,7 +54,7 @@ def users_line(stack_trace: str) -> str:
     """ " at FILE:LINE: code" for the innermost frame of the user's, or nothing."""
     frames = re.findall(r'File "(.*)", line (\d+).*(?:\n(?! *File ") +(.*))?', stack_trace)
     for path, line, code in reversed(frames):
-        if is_users_file(path):
+        if is_users_file(path) and (path, line) != ("<string>", "1"):  # PyTorch generates that.
             return f" at {path}:{line}" + (f": {code}" if code else "")
     return ""
 
