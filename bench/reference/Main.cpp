@@ -1,5 +1,6 @@
 // Times what one draw of a check costs the host, for each problem named, at its own size.
 #include "kix/Ref/Reference.h"
+#include "kix/Runtime/Timing.h"
 #include "kix/Target/Compiler.h"
 
 #include <sys/resource.h>
@@ -23,7 +24,8 @@ void measure(const Path &file) {
   double policy = secondsOf([&] { ref::evaluatePolicy(graph, inputs, Precision::Eager); });
   rusage usage{};
   getrusage(RUSAGE_SELF, &usage);
-  std::printf("%s: %.0f GFLOP; CPU time: inputs %.1f s, truth %.1f s, policy %.1f s; peak so far %.1f GiB\n",
+  std::printf("%s: %.0f GFLOP; CPU time: inputs %.1f s, truth %.1f s, policy %.1f s; peak so far "
+              "%.1f GiB\n",
               graph.name.c_str(), ref::workAsWritten(graph).flops / 1e9, drawing, truth, policy,
               static_cast<double>(usage.ru_maxrss) / (1 << 20));
 }

@@ -29,6 +29,8 @@ public:
   virtual void enqueue() = 0;
   /// The library call or kernel of each step, in order.
   virtual std::vector<std::string> steps() const = 0;
+  /// A step that is a plain kernel, as a program that the timing model can take.
+  virtual std::optional<Program> plainKernelOf(size_t step) const = 0;
   /// Where it is known to differ from eager in speed. A comparison should show these.
   virtual std::vector<std::string> caveats() const = 0;
 };

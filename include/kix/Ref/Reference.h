@@ -2,7 +2,10 @@
 #pragma once
 
 #include "kix/Ref/HostTensor.h"
-#include "kix/Runtime/Timing.h"
+
+namespace kix {
+struct Work;
+} // namespace kix
 
 namespace kix::ref {
 

@@ -104,6 +104,10 @@ public:
     return names;
   }
 
+  std::optional<Program> plainKernelOf(size_t step) const override {
+    return timed.at(step).asProgram ? std::optional(timed[step].asProgram()) : std::nullopt;
+  }
+
   std::vector<std::string> caveats() const override {
     return {planner.caveats.begin(), planner.caveats.end()};
   }

@@ -204,6 +204,31 @@ void Planner::launchWithWords(const std::string &kernel, Grid grid, Pointers poi
                                        device.stream(), parameters.data(), nullptr),
                  doing);
   });
+  steps.back().asProgram = [=, this] {
+    return asProgram({kernel, {ctas, grid.parts, 1}, {device::kThreads, 1, 1}}, pointers, words);
+  };
+}
+
+Program Planner::asProgram(Launch launch, const Pointers &pointers, const Words &words) const {
+  Program program{plainKernel(launch.kernel)};
+  for (const void *pointer : pointers) {
+    Argument &argument = launch.args.emplace_back(int64_t{0});
+    for (const auto *list : {&reusable, &reserved})
+      for (const auto &memory : *list) {
+        auto offset =
+            static_cast<int64_t>(reinterpret_cast<CUdeviceptr>(pointer) - memory->address());
+        if (offset < 0 || offset >= memory->bytes())
+          continue;
+        std::string name = concat("at_", memory->address());
+        if (!program.findBuffer(name))
+          program.buffers.push_back({name, DType::F32, {(memory->bytes() + 3) / 4}});
+        argument = BufferArgument{name, offset};
+      }
+  }
+  for (uint64_t word : words)
+    launch.args.emplace_back(static_cast<int64_t>(word));
+  program.launches.push_back(std::move(launch));
+  return program;
 }
 
 } // namespace kix::ref

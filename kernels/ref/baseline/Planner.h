@@ -66,6 +66,7 @@ device::Type deviceType(DType type);
 struct Step {
   std::string name;
   Enqueue enqueue;
+  std::function<Program()> asProgram; ///< Only for a plain kernel.
 };
 
 class Blas;
@@ -121,6 +122,7 @@ public:
 private:
   using Words = std::array<uint64_t, device::kWords>;
   void launchWithWords(const std::string &kernel, Grid grid, Pointers pointers, Words words);
+  Program asProgram(Launch launch, const Pointers &pointers, const Words &words) const;
   CUfunction load(const std::string &kernel);
 
   std::vector<std::shared_ptr<DeviceMemory>> reusable, reserved;

@@ -1,6 +1,7 @@
 #include "Array.h"
 #include "OpView.h"
 #include "kix/Ref/Reference.h"
+#include "kix/Runtime/Timing.h"
 
 namespace kix::ref {
 namespace {

@@ -58,6 +58,8 @@ inline bool enqueue(CUstream stream, void *workspace, size_t bytes, std::functio
   constexpr double kMicroseconds = 10;
   if (!stream || (bytes > 0 && !kixStandInHolds(workspace, bytes)))
     return false;
+  if (const char *dry = std::getenv("KIX_STAND_IN_DRY"); dry && *dry == '1')
+    work = [] {};
   return kixStandInEnqueue(stream, kMicroseconds, [=, work = std::move(work)] {
            std::fill_n(static_cast<char *>(workspace), bytes, '\xFF');
            work();

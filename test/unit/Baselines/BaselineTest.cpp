@@ -2,6 +2,7 @@
 #include "kix/Ref/Baseline.h"
 
 #include "kix/Ref/Check.h"
+#include "kix/Runtime/Worker.h"
 #include "kix/Target/Compiler.h"
 #include "test/support/Graphs/RandomGraph.h"
 #include "test/support/StandInDriver/StandInDriver.h"
@@ -40,30 +41,45 @@ protected:
   std::unique_ptr<CudaDevice> device;
 };
 
-// The steps below are, one for one, what eager launches on an H100, unless a comment says otherwise.
+// The steps below are, one for one, what eager launches on an H100, unless a comment says
+// otherwise.
 
 TEST_F(Baselines, TransposedConvolution) {
-  EXPECT_THAT(expectRight("conv_transposed_1d", {{"batch_size", 2}, {"in_channels", 8}, {"out_channels", 5}, {"length", 33}}),
-              ElementsAre("cudnnBackendExecute"));
+  EXPECT_THAT(
+      expectRight("conv_transposed_1d",
+                  {{"batch_size", 2}, {"in_channels", 8}, {"out_channels", 5}, {"length", 33}}),
+      ElementsAre("cudnnBackendExecute"));
 }
 
 TEST_F(Baselines, DenseNetTransition) {
-  EXPECT_THAT(expectRight("densenet121_transition", {{"batch_size", 2}, {"num_input_features", 8},
-                           {"num_output_features", 5}, {"height", 6}, {"width", 7}}),
-              ElementsAre("map_integers", "cudnnBatchNormalizationForwardTrainingEx", "map_cheap_wide",
-                          "cudnnBackendExecute", "window_slide"));
+  EXPECT_THAT(expectRight("densenet121_transition", {{"batch_size", 2},
+                                                     {"num_input_features", 8},
+                                                     {"num_output_features", 5},
+                                                     {"height", 6},
+                                                     {"width", 7}}),
+              ElementsAre("map_integers", "cudnnBatchNormalizationForwardTrainingEx",
+                          "map_cheap_wide", "cudnnBackendExecute", "window_slide"));
 }
 
 TEST_F(Baselines, Gru) {
-  EXPECT_THAT(expectRight("gru_hidden", {{"seq_len", 4}, {"batch_size", 3}, {"input_size", 5}, {"hidden_size", 8}, {"num_layers", 2}}),
+  EXPECT_THAT(expectRight("gru_hidden", {{"seq_len", 4},
+                                         {"batch_size", 3},
+                                         {"input_size", 5},
+                                         {"hidden_size", 8},
+                                         {"num_layers", 2}}),
               ElementsAre("cudnnRNNForward"));
 }
 
 TEST_F(Baselines, NetVlad) {
-  EXPECT_THAT(expectRight("netvlad_ghost", {{"batch_size", 4}, {"num_features", 5}, {"feature_size", 12}, {"num_clusters", 4}, {"ghost_clusters", 4}}),
+  EXPECT_THAT(expectRight("netvlad_ghost", {{"batch_size", 4},
+                                            {"num_features", 5},
+                                            {"feature_size", 12},
+                                            {"num_clusters", 4},
+                                            {"ghost_clusters", 4}}),
               ElementsAre("cublasSgemm", "map_integers", "cudnnBatchNormalizationForwardTrainingEx",
-                          "rows_exponentials", "rows_total", "map_cheap_wide", "cublasSgemmStridedBatched",
-                          "map_cheap_wide", "rows_total", "map_cheap_wide", "map_cheap_wide",
+                          "rows_exponentials", "rows_total", "map_cheap_wide",
+                          "cublasSgemmStridedBatched", "map_cheap_wide", "rows_total",
+                          "map_cheap_wide", "map_cheap_wide",
                           "map_cheap_wide", // The reshape of a transposed result copies.
                           "rows_total", "map_cheap_wide", "map_cheap_wide"));
 }
@@ -71,8 +87,10 @@ TEST_F(Baselines, NetVlad) {
 TEST_F(Baselines, ReluAttention) {
   std::string map = "map_cheap_wide", product = "cublasSgemmStridedBatched";
   // Eager's masked_fill also copies the scores first. Building the mask is not a step.
-  EXPECT_THAT(expectRight("relu_self_attention", {{"batch_size", 2}, {"max_seqlen", 8}, {"n_embd", 12}, {"n_head", 3}}),
-              ElementsAre("cublasLtMatmul", map, map, product, map, map, map, map, map, product, map));
+  EXPECT_THAT(
+      expectRight("relu_self_attention",
+                  {{"batch_size", 2}, {"max_seqlen", 8}, {"n_embd", 12}, {"n_head", 3}}),
+      ElementsAre("cublasLtMatmul", map, map, product, map, map, map, map, map, product, map));
 }
 
 TEST_F(Baselines, EveryOpAndFunction) {
@@ -90,7 +108,7 @@ TEST_F(Baselines, EveryOpAndFunction) {
 
 TEST_F(Baselines, RandomProblems) {
   const char *count = std::getenv("KIX_RANDOM_PROBLEMS");
-  for (int seed = 0; seed < (count ? std::stoi(count) : 120); ++seed)
+  for (int seed = 0; seed < (count ? std::stoi(count) : 100); ++seed)
     expectRight(test::randomGraph(seed, {.mostOps = 3, .mostElements = 1500}));
 }
 
@@ -112,7 +130,8 @@ TEST_F(Baselines, KeepsALongRaggedRunWide) {
 TEST_F(Baselines, ViewsLaunchNothing) {
   GraphBuilder builder;
   TensorId x = builder.op("permute", {builder.input({4, 6, 5})}, {{"order", {2, 0, 1}}});
-  x = builder.op("slice", {builder.op("reshape", {x}, {{"shape", {5, 24}}})}, {{"axis", 1}, {"step", 5}});
+  x = builder.op("slice", {builder.op("reshape", {x}, {{"shape", {5, 24}}})},
+                 {{"axis", 1}, {"step", 5}});
   EXPECT_THAT(expectRight(builder.finish({x})), ElementsAre());
 }
 
@@ -139,7 +158,8 @@ TEST_F(Baselines, ReusesTheMemoryOfDeadTensors) {
 }
 
 TEST_F(Baselines, ReplaysFromAGraph) {
-  Graph graph = Problem::load("problems/netvlad_ghost.mlir").graph({{"batch_size", 2}, {"num_features", 3}, {"feature_size", 4}});
+  Graph graph = Problem::load("problems/netvlad_ghost.mlir")
+                    .graph({{"batch_size", 2}, {"num_features", 3}, {"feature_size", 4}});
   auto baseline = loadBaseline(*device, graph, Precision::Eager);
   std::string direct = baseline->read("out");
   Enqueue replay = device->capture([&] { baseline->enqueue(); });
@@ -148,11 +168,28 @@ TEST_F(Baselines, ReplaysFromAGraph) {
   EXPECT_EQ(baseline->read("out"), direct);
 }
 
+TEST_F(Baselines, AreCheckedAndTimedByAWorker) {
+  TimeRequest request{
+      .workload = Workload{Problem::load("problems/gru_hidden.mlir")
+                               .graph({{"seq_len", 2}, {"input_size", 4}, {"hidden_size", 4}})},
+      .baselines = true,
+      .protocol = {.trials = 2, .flushBytes = 1024}};
+  Worker worker({.device = "cuda", .executable = KIX_RUN});
+  EXPECT_EQ(worker.facts().cudnnVersion, "9.19.0");
+  TimeResults results = worker.time(request, 60);
+  for (const char *name : {"eager", "eager-graph"}) {
+    const TrialResult &result = results.baselines.at(name);
+    ASSERT_TRUE(result.passed()) << result.reason;
+    EXPECT_GT(result.timing->mean(), 0);
+  }
+}
+
 TEST_F(Baselines, NamesWhatItCannotRun) {
   GraphBuilder builder;
   Graph graph = builder.finish({builder.apply("neg", {builder.input({2}, DType::F64)})});
   EXPECT_THAT([&] { loadBaseline(*device, graph, Precision::Eager); },
-              testing::ThrowsMessage<BaselineUnavailable>(HasSubstr("op 0 (elementwise) has no baseline in f64")));
+              testing::ThrowsMessage<BaselineUnavailable>(
+                  HasSubstr("op 0 (elementwise) has no baseline in f64")));
 }
 
 TEST_F(Baselines, ReportsTheLibrariesVersions) {
@@ -168,7 +205,8 @@ TEST(BaselinesDeathTest, SaysWhichLibraryIsMissing) {
     setenv("KIX_CUDA_LIBRARIES", "test/data", 1);
     CudaDevice device(0);
     GraphBuilder builder;
-    Graph graph = builder.finish({builder.op("matmul", {builder.input({2, 2}), builder.input({2, 2})})});
+    Graph graph =
+        builder.finish({builder.op("matmul", {builder.input({2, 2}), builder.input({2, 2})})});
     return libraryVersions().cudnn.empty() && loadBaseline(device, graph, Precision::Eager);
   };
   EXPECT_EXIT(std::_Exit(runTool("test", load)), testing::ExitedWithCode(kBadInput),

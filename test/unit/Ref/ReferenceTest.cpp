@@ -1,5 +1,6 @@
 // Values worked by hand, or PyTorch's where a test says so.
 #include "kix/Ref/Reference.h"
+#include "kix/Runtime/Timing.h"
 
 #include "kix/Support/Error.h"
 #include "test/support/Graphs/GraphBuilder.h"
@@ -88,7 +89,8 @@ TEST(Inputs, FollowTheirDistributionAndSeed) {
       sum += std::pow(value - about, power);
     return sum / double(tensor.elements());
   };
-  EXPECT_THAT(own["input_1"].values(), testing::Each(testing::AllOf(testing::Ge(2), testing::Lt(4))));
+  EXPECT_THAT(own["input_1"].values(),
+              testing::Each(testing::AllOf(testing::Ge(2), testing::Lt(4))));
   EXPECT_NEAR(moment(own["input_1"], 3, 2), 1.0 / 3, 0.01);
   EXPECT_NEAR(moment(own["input_2"], 0, 1), 1, 0.1);
   EXPECT_NEAR(moment(own["input_2"], 1, 2), 9, 0.3);
@@ -109,7 +111,8 @@ TEST(Inputs, SignedDrawsPerturbConstantsButKeepAVariancePositive) {
     EXPECT_LT(std::ranges::min(drawn[name].values()), 0) << name;
     EXPECT_GT(std::ranges::max(drawn[name].values()), 0) << name;
   }
-  EXPECT_THAT(drawn["variance"].values(), testing::Each(testing::AllOf(testing::Gt(0), testing::Ne(1))));
+  EXPECT_THAT(drawn["variance"].values(),
+              testing::Each(testing::AllOf(testing::Gt(0), testing::Ne(1))));
 }
 
 TEST(Reference, Views) {
@@ -123,8 +126,10 @@ TEST(Reference, Views) {
 
 TEST(Reference, Copies) {
   HostTensor grid = counting({2, 3}), indices = row({-1, 0}, DType::I64);
-  EXPECT_THAT(run("cat", {grid, counting({2, 1})}, R"({"axis": 1})"), are({0, 1, 2, 0, 3, 4, 5, 1}));
-  EXPECT_THAT(run("triangle", {grid}, R"({"fn": "upper", "diagonal": 1})"), are({0, 1, 2, 0, 0, 5}));
+  EXPECT_THAT(run("cat", {grid, counting({2, 1})}, R"({"axis": 1})"),
+              are({0, 1, 2, 0, 3, 4, 5, 1}));
+  EXPECT_THAT(run("triangle", {grid}, R"({"fn": "upper", "diagonal": 1})"),
+              are({0, 1, 2, 0, 0, 5}));
   EXPECT_THAT(run("take", {grid, indices}, R"({"axis": 1})"), are({2, 0, 5, 3}));
   indices.shape = {2, 1};
   EXPECT_THAT(run("gather", {grid, indices}, R"({"axis": 1})"), are({2, 3}));
@@ -191,21 +196,26 @@ TEST(Reference, Convolutions) {
   HostTensor x = signal({1, 2, 3}), w = signal({1, 10});
   EXPECT_THAT(run("conv", {x, w, row({100})}, R"({"padding": [1]})"), are({110, 121, 132, 103}));
   EXPECT_THAT(run("conv", {x, w}, R"({"dilation": [2]})"), are({31}));
-  EXPECT_THAT(run("conv", {counting({1, 2, 2}), counting({2, 1, 2})}, R"({"groups": 2})"), are({1, 13}));
+  EXPECT_THAT(run("conv", {counting({1, 2, 2}), counting({2, 1, 2})}, R"({"groups": 2})"),
+              are({1, 13}));
   EXPECT_THAT(run("conv_transpose", {x, w}), are({1, 12, 23, 30}));
-  EXPECT_THAT(run("conv_transpose", {x, w}, R"({"stride": [3], "padding": [1], "output_padding": [2]})"),
-              are({10, 0, 2, 20, 0, 3, 30, 0}));
+  EXPECT_THAT(
+      run("conv_transpose", {x, w}, R"({"stride": [3], "padding": [1], "output_padding": [2]})"),
+      are({10, 0, 2, 20, 0, 3, 30, 0}));
 }
 
 TEST(Reference, AveragePoolCountsPaddingButNoOverhang) {
   HostTensor x = signal({2, 4, 6, 8, 10, 12});
-  Json pool = Json::parse(R"({"fn": "avg", "window": [3], "stride": [2], "padding": [1], "ceil_mode": true})");
+  Json pool = Json::parse(
+      R"({"fn": "avg", "window": [3], "stride": [2], "padding": [1], "ceil_mode": true})");
   EXPECT_THAT(run("pool", {x}, pool.dump().c_str()), are({2, 6, 10, 6}));
   pool["count_include_pad"] = false;
   EXPECT_THAT(run("pool", {x}, pool.dump().c_str()), are({3, 6, 10, 12}));
-  EXPECT_THAT(run("pool", {signal({2, 4, 6})}, R"({"fn": "avg", "window": [2], "padding": [1], "ceil_mode": true})"),
+  EXPECT_THAT(run("pool", {signal({2, 4, 6})},
+                  R"({"fn": "avg", "window": [2], "padding": [1], "ceil_mode": true})"),
               are({1, 5}));
-  EXPECT_THAT(run("adaptive_pool", {signal({2, 4, 6})}, R"({"fn": "avg", "size": [2]})"), are({3, 5}));
+  EXPECT_THAT(run("adaptive_pool", {signal({2, 4, 6})}, R"({"fn": "avg", "size": [2]})"),
+              are({3, 5}));
 }
 
 TEST(Reference, Interpolation) {
@@ -225,9 +235,11 @@ TEST(Reference, MaskedRows) {
 
 TEST(Reference, Normalisations) {
   // Mean 2, variance 1, unbiased variance 2.
-  EXPECT_THAT(run("batch_norm", {f32({2, 1}, {1, 3}), row({2}), row({5}), row({10}), row({1})}, R"({"eps": 0})"),
+  EXPECT_THAT(run("batch_norm", {f32({2, 1}, {1, 3}), row({2}), row({5}), row({10}), row({1})},
+                  R"({"eps": 0})"),
               are({3, 7, 9.2, 1.1}));
-  EXPECT_THAT(run("batch_norm", {f32({2, 1}, {1, 3}), {}, {}, row({1}), row({4})}, R"({"eps": 0, "training": false})"),
+  EXPECT_THAT(run("batch_norm", {f32({2, 1}, {1, 3}), {}, {}, row({1}), row({4})},
+                  R"({"eps": 0, "training": false})"),
               are({0, 1}));
   EXPECT_THAT(run("layer_norm", {row({1, 3}), row({2, 4})}, R"({"eps": 0})"), are({-2, 4}));
   EXPECT_THAT(run("layer_norm", {row({1, 7})}, R"({"eps": 0, "rms": true})"), are({0.2, 1.4}));
@@ -236,7 +248,8 @@ TEST(Reference, Normalisations) {
 }
 
 TEST(Reference, ReductionsAndScans) {
-  EXPECT_THAT(run("reduction", {counting({2, 3})}, R"({"fn": "sum", "axes": [0]})"), are({3, 5, 7}));
+  EXPECT_THAT(run("reduction", {counting({2, 3})}, R"({"fn": "sum", "axes": [0]})"),
+              are({3, 5, 7}));
   EXPECT_THAT(run("reduction", {row({3, -4})}, R"({"fn": "norm", "axes": [0]})"), are({5}));
   EXPECT_THAT(run("reduction", {row({1e7, 1e7 + 2})}, R"({"fn": "var", "axes": [0]})"), are({2}));
   EXPECT_EQ(run("cumulative", {counting({100})}, R"({"fn": "sum", "axis": 0})").back(), 4950);
@@ -245,8 +258,15 @@ TEST(Reference, ReductionsAndScans) {
 TEST(Reference, GruResetsTheHiddenProductWithItsBias) {
   // r = sigmoid(0), z = sigmoid(1), n = tanh(1 + r * (2 * 0.5 + 3)).
   double z = 1 / (1 + std::exp(-1)), h = (1 - z) * std::tanh(3) + z * 0.5;
-  EXPECT_THAT(run("rnn", {signal({1}), signal({0.5}), {}, f32({3, 1}, {0, 1, 1}), f32({3, 1}, {0, 0, 2}),
-                          row({0, 0, 0}), row({0, 0, 3})}, R"({"fn": "gru"})"),
+  EXPECT_THAT(run("rnn",
+                  {signal({1}),
+                   signal({0.5}),
+                   {},
+                   f32({3, 1}, {0, 1, 1}),
+                   f32({3, 1}, {0, 0, 2}),
+                   row({0, 0, 0}),
+                   row({0, 0, 3})},
+                  R"({"fn": "gru"})"),
               are({h, h}));
 }
 
@@ -268,7 +288,8 @@ TEST(Policy, AccumulatesInF32) {
   HostTensor terms = f32({1, 3}, {0x1p24, 1, -0x1p24});
   EXPECT_THAT(run("matmul", {terms, filled({3, 1}, 1)}), are({1}));
   EXPECT_THAT(run("matmul", {terms, filled({3, 1}, 1)}, "{}", Precision::Fp32), are({0}));
-  EXPECT_THAT(run("reduction", {filled({3000}, 1, DType::F16)}, R"({"fn": "sum", "axes": [0]})", Precision::Eager),
+  EXPECT_THAT(run("reduction", {filled({3000}, 1, DType::F16)}, R"({"fn": "sum", "axes": [0]})",
+                  Precision::Eager),
               are({3000}));
 }
 
@@ -290,7 +311,8 @@ TEST(Reference, SlicesChangeNoBit) {
 TEST(Work, CountsContractionsAndPorts) {
   GraphBuilder builder;
   TensorId product = builder.op("matmul", {builder.input({1, 2, 3}), builder.input({3, 5})});
-  Work work = workAsWritten(builder.finish({builder.op("conv", {product, builder.input({4, 2, 3})})}));
+  Work work =
+      workAsWritten(builder.finish({builder.op("conv", {product, builder.input({4, 2, 3})})}));
   EXPECT_EQ(work.flops, 2 * (2 * 5 * 3 + 4 * 3 * 2 * 3));
   EXPECT_EQ(work.bytes, 4 * (6 + 15 + 24 + 12));
 }
