@@ -111,7 +111,8 @@ Values KernelLowering::lowerScalar(Operation *op, ValueRange operands) {
   scalar->setOperands(operands);
   for (Value result : scalar->getResults())
     result.setType(scalarType(result.getType()));
-  if (isa<arith::AddFOp, arith::SubFOp, arith::MulFOp>(scalar))
+  // Not a subtraction: fused with a product, x - x and x - max(x) would be its rounding error.
+  if (isa<arith::AddFOp, arith::MulFOp>(scalar))
     scalar->setAttr("fastmath",
                     arith::FastMathFlagsAttr::get(b.getContext(), arith::FastMathFlags::contract));
   return scalar->getResults();

@@ -180,6 +180,16 @@ Function functionNamed(StringRef name) {
   return functions.lookup(name);
 }
 
+/// A narrow integer is computed in i32, but must first wrap to its own range.
+Scalar convertArgument(Scalar value, Type type) {
+  Type wide = wideTypeOf(type);
+  if (isa<FloatType>(type) || type == wide)
+    return value.to(wide);
+  Scalar wrapped = value.to(storedTypeOf(type));
+  return type.isUnsignedInteger() ? wrapped.build<arith::ExtUIOp>(wide, Value(wrapped))
+                                  : wrapped.to(wide);
+}
+
 } // namespace
 
 Values decomposeElementwise(Operation *op, CoreBuilder &core) {
@@ -187,14 +197,15 @@ Values decomposeElementwise(Operation *op, CoreBuilder &core) {
   Function function = elementwise ? functionNamed(elementwise.getFn()) : nullptr;
   if (!function)
     return {};
-  Type wide = wideTypeOf(elementTypeOf(*parseDType(*elementwise.getDtype()), op->getContext()));
+  Type type = elementTypeOf(*parseDType(*elementwise.getDtype()), op->getContext());
+  Type wide = wideTypeOf(type);
   return {core.map(elementwise.getType(), [&](Body &body) {
     SmallVector<Scalar> arguments;
     for (auto [tensor, number] : llvm::zip(argumentsOf(op), elementwise.getScalars())) {
       Scalar value = tensor ? body.load(tensor, body.broadcast(tensor, body.outer))
                             : body.constant(wide, number);
       bool isCondition = arguments.empty() && elementwise.getFn() == "where";
-      arguments.push_back(isCondition ? value : value.to(wide));
+      arguments.push_back(isCondition ? value : convertArgument(value, type));
     }
     return function(arguments);
   })};

@@ -146,3 +146,15 @@ kix.problem @conversions version 1 {
   %14 = kix.elementwise exp(%wide)
   kix.output %1, %2, %3, %4, %5, %6, %7, %8, %9, %10, %11, %12, %13, %14
 }
+
+// A tensor of rank 0, or a number, wraps to the other argument's narrow type.
+kix.problem @wrapped_arguments version 1 {
+  %byte = kix.input u8[9] uniform(0, 256)
+  %small = kix.input i8[9] uniform(-128, 128)
+  %negative = kix.input i64[] uniform(-20, -2)
+  %large = kix.input i64[] uniform(130, 250)
+  %1 = kix.elementwise fmod(%byte, %negative)
+  %2 = kix.elementwise maximum(%small, %large)
+  %3 = kix.elementwise lt(%byte, -100)
+  kix.output %1, %2, %3
+}

@@ -1,0 +1,20 @@
+// Failures that kix-fuzz found, reduced. Each problem is followed by the settings under which it failed.
+
+// A subtraction was fused with the product before it, so x - x was not 0.
+kix.problem @deviation_of_one_product version 1 {
+  %x = kix.input f32[1, 19, 5]
+  %scale = kix.parameter "scale" f32[19, 1] uniform(-1, 1)
+  %scaled = kix.elementwise mul(%x, %scale)
+  %y = kix.reduction std(%scaled, axes = 0, correction = 0)
+  kix.output %y
+}
+// with {"precision": "eager", "sms": 132, "schedule": {}}
+
+// For the same reason the largest term's exponential overflowed.
+kix.problem @softmax_of_huge_products version 1 {
+  %x = kix.input f32[9, 40]
+  %scaled = kix.elementwise mul(%x, 3e12)
+  %y = kix.softmax(%scaled, axis = 1)
+  kix.output %y
+}
+// with {"precision": "eager", "sms": 132, "schedule": {}}
