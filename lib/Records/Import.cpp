@@ -7,7 +7,6 @@
 namespace kix::records {
 namespace {
 
-constexpr uintmax_t kLargestFile = 64 << 20;
 constexpr std::string_view kPageHeading = "Canonical manifest";
 
 /// The JSON object that starts at `start`, whatever follows it.
@@ -106,9 +105,6 @@ private:
 
 Imported readImport(const Path &file, const OtherFormat &other) {
   std::string origin = file.string();
-  std::error_code unknown;
-  if (uintmax_t size = std::filesystem::file_size(file, unknown); !unknown && size > kLargestFile)
-    throw InputError(origin, ": takes ", size, " bytes; an import may take 64 MiB");
   std::string text = readText(file);
   size_t start = text.find_first_not_of(" \t\n");
   if (start == std::string::npos)

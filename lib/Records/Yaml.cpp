@@ -2,13 +2,13 @@
 
 #include "kix/Records/Manifest.h"
 #include "kix/Support/Error.h"
+#include "kix/Support/Limits.h"
 
 #include <yaml-cpp/yaml.h>
 
 namespace kix::records {
 namespace {
 
-constexpr int kDeepest = 64;
 /// Aliases let a small file stand for a huge document.
 constexpr int64_t kLargestExpansion = 64 << 20;
 constexpr int64_t kBytesPerNode = 64;
@@ -35,7 +35,7 @@ struct Converter {
 
   Json convert(const YAML::Node &node, int depth) {
     expanded += kBytesPerNode;
-    if (depth > kDeepest || expanded > kLargestExpansion)
+    if (depth > limits::kJsonDepth || expanded > kLargestExpansion)
       throw InputError(origin, ":", node.Mark().line + 1,
                        ": the document is nested too deeply, or its aliases expand past 64 MiB");
     if (node.IsScalar())
@@ -99,6 +99,7 @@ void emit(const Json &value, YAML::Emitter &out) {
 } // namespace
 
 Json parseYaml(const std::string &text, const std::string &origin) {
+  limits::checkSize(std::ssize(text), limits::kYamlBytes, "YAML; JSON may be larger", origin);
   try {
     // Only the first document is read, so a second must not pass unseen.
     size_t marker = text.find("\n---");

@@ -1,6 +1,7 @@
 #include "kix/Support/Files.h"
 
 #include "kix/Support/Error.h"
+#include "kix/Support/Limits.h"
 
 #include <array>
 #include <atomic>
@@ -24,23 +25,32 @@ int writeBytes(const Path &path, std::string_view bytes) {
   return failure;
 }
 
-} // namespace
-
-std::string readFile(const Path &path) {
-  File file(std::fopen(path.c_str(), "rbe"), std::fclose);
+/// Stops soon after `most` bytes.
+std::string readBytes(const Path &path, int64_t most) {
+  // A socket cannot be opened again by its name.
+  File file(path == "/dev/stdin" ? fdopen(dup(STDIN_FILENO), "rb")
+                                 : std::fopen(path.c_str(), "rbe"),
+            std::fclose);
   if (!file)
     throw InputError("cannot read ", path.string(), ": ", std::strerror(errno));
   std::string bytes;
   std::array<char, 1 << 16> chunk;
-  while (size_t count = std::fread(chunk.data(), 1, chunk.size(), file.get()))
-    bytes.append(chunk.data(), count);
+  while (std::ssize(bytes) <= most && !std::feof(file.get()) && !std::ferror(file.get()))
+    bytes.append(chunk.data(), std::fread(chunk.data(), 1, chunk.size(), file.get()));
   if (std::ferror(file.get()))
     throw InputError("cannot read ", path.string(), ": ", std::strerror(errno));
   return bytes;
 }
 
+} // namespace
+
+std::string readFile(const Path &path) { return readBytes(path, INT64_MAX); }
+
 std::string readText(const Path &path) {
-  std::string bytes = readFile(path);
+  std::string bytes = readBytes(path, limits::kTextBytes);
+  limits::checkSize(std::ssize(bytes), limits::kTextBytes, "a text file", path.string());
+  if (bytes.starts_with("\xFF\xFE") || bytes.starts_with("\xFE\xFF"))
+    throw InputError(path.string(), ": is UTF-16; save it as UTF-8");
   std::string text;
   text.reserve(bytes.size());
   for (size_t i = bytes.starts_with("\xEF\xBB\xBF") ? 3 : 0; i < bytes.size(); ++i)

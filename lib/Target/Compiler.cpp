@@ -84,7 +84,7 @@ Compiled Problem::compile(const CompileOptions &options, const Schedule &partial
                           const std::optional<std::string> &region) const {
   Compilation compilation = state->start(options, partial);
   OwningOpRef<ModuleOp> tiles = compilation.emit(region);
-  TileArtifacts artifacts{.wantLlvm = options.keepLlvm};
+  TileArtifacts artifacts{.wantLlvm = options.keepLlvm, .wantCubin = options.runPtxas};
   Program program = compileTileModule(*tiles, options.gpu, &artifacts);
   compilation.restorePortTypes(program);
   reuseScratch(program);

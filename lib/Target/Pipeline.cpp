@@ -2,12 +2,15 @@
 
 #include "Compilation.h"
 
+#include "kix/Support/Limits.h"
 #include "kix/Target/TileToProgram.h"
 #include "kix/Transforms/Frontend.h"
 #include "kix/Transforms/Graph.h"
 
 #include "mlir/Parser/Parser.h"
 #include "mlir/Pass/Pass.h"
+
+#include <mutex>
 
 using namespace mlir;
 
@@ -78,9 +81,19 @@ struct FusePass : impl::FuseBase<FusePass> {
   }
 };
 
+/// LLVM cannot unwind, and would abort with a stack dump.
+void exitWhenOutOfMemory() {
+  llvm::install_bad_alloc_error_handler([](void *, const char *, bool) {
+    std::fputs("kix: error: out of memory while compiling\n", stderr);
+    std::_Exit(kBadInput);
+  });
+}
+
 } // namespace
 
 void registerCompiler(DialectRegistry &registry) {
+  static std::once_flag once;
+  std::call_once(once, exitWhenOutOfMemory);
   registry.insert<KixDialect>();
   registerTileCompiler(registry);
 }
@@ -108,6 +121,7 @@ void Diagnostics::require(LogicalResult result) const {
 
 OwningOpRef<ModuleOp> parseModule(const std::string &text, const std::string &origin,
                                   MLIRContext &context) {
+  limits::checkMlirText(text, origin);
   Diagnostics diagnostics(context);
   OwningOpRef<ModuleOp> module = parseSourceString<ModuleOp>(text, &context, origin);
   diagnostics.require(success(static_cast<bool>(module)));

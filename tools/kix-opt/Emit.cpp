@@ -72,13 +72,14 @@ void emitProblem(const EmitRequest &request, const Problem &problem) {
 
 } // namespace
 
+Source readSource(const std::string &input) {
+  return input == "-" ? Source{readText("/dev/stdin"), "<stdin>"} : Source{readText(input), input};
+}
+
 void emit(const EmitRequest &request) {
   if (request.product == Product::Case && request.output == "-")
     throw InputError("--emit=case needs -o FOLDER");
-  std::string text = request.input == "-"
-                         ? std::string(std::istreambuf_iterator<char>(std::cin), {})
-                         : readText(request.input);
-  std::string origin = request.input == "-" ? "<stdin>" : request.input;
+  auto [text, origin] = readSource(request.input);
 
   mlir::DialectRegistry registry;
   registerCompiler(registry);

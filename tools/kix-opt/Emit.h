@@ -19,4 +19,12 @@ struct EmitRequest {
 /// Compiles a problem, or tile IR, and writes one product. Throws Error.
 void emit(const EmitRequest &request);
 
+struct Source {
+  std::string text;
+  std::string origin;
+};
+
+/// Reads a file, or standard input for "-". Throws InputError.
+Source readSource(const std::string &input);
+
 } // namespace kix

@@ -1,6 +1,7 @@
 // kix-opt runs passes on kix's dialects, as mlir-opt does, or with --emit the whole compiler.
 #include "Emit.h"
 
+#include "kix/Support/Limits.h"
 #include "kix/Target/Pipeline.h"
 
 #include "mlir/IR/AsmState.h"
@@ -70,10 +71,10 @@ void refuseIgnoredOptions(const Arguments &arguments) {
 }
 
 int runPasses(const Arguments &arguments, mlir::DialectRegistry &registry) {
+  auto [text, origin] = readSource(arguments.input);
+  limits::checkMlirText(text, origin);
+  std::unique_ptr<llvm::MemoryBuffer> input = llvm::MemoryBuffer::getMemBuffer(text, origin);
   std::string reason;
-  std::unique_ptr<llvm::MemoryBuffer> input = mlir::openInputFile(arguments.input, &reason);
-  if (!input)
-    throw InputError(reason);
   std::unique_ptr<llvm::ToolOutputFile> output = mlir::openOutputFile(arguments.output, &reason);
   if (!output)
     throw InputError(reason);

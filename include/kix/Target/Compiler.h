@@ -14,6 +14,8 @@ struct CompileOptions {
   /// A check at a reduced size lowers `gpu.sms`, so that persistent CTAs still take several jobs.
   Gpu gpu = findGpu("h100-sxm");
   bool keepLlvm = false;
+  /// Without ptxas a program has no cubin and no register counts. The simulator can still run it.
+  bool runPtxas = true;
 };
 
 /// A schedule that cannot apply to this problem at these axes.

@@ -11,6 +11,7 @@ namespace kix {
 /// What a compile leaves on the way. The cubin is in the program.
 struct TileArtifacts {
   bool wantLlvm = false;
+  bool wantCubin = true;
   std::string llvm; ///< The optimised LLVM IR, if wanted.
   /// For each launch, the `region_key` of its kernel.
   std::vector<std::string> launchRegions;

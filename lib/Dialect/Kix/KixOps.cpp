@@ -7,6 +7,7 @@ namespace kix {
 namespace {
 
 constexpr llvm::StringLiteral kSegments = "operandSegmentSizes";
+constexpr size_t kMostResults = 16;
 
 /// For an op with `slots` named operands, of which only the last may be variadic.
 DenseI32ArrayAttr segmentSizes(MLIRContext *context, ArrayRef<bool> present, size_t slots) {
@@ -98,6 +99,9 @@ private:
   ParseResult parseTypes() {
     SMLoc place = parser.getCurrentLocation();
     if (failed(parser.parseOptionalColon())) {
+      if (parser.getNumResults() > kMostResults)
+        return parser.emitError(parser.getNameLoc())
+               << "cannot have " << parser.getNumResults() << " results";
       Type pending = PendingType::get(builder.getContext());
       state.types.assign(std::max<size_t>(parser.getNumResults(), 1), pending);
       return parser.resolveOperands(operands, pending, state.operands);

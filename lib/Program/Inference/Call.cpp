@@ -1,5 +1,7 @@
 #include "Call.h"
 
+#include "kix/Support/Limits.h"
+
 #include <algorithm>
 #include <cmath>
 
@@ -210,6 +212,8 @@ std::string describe(const GraphTensor &tensor) {
 }
 
 void checkExtents(const std::vector<int64_t> &shape) {
+  if (shape.size() > limits::kRank)
+    throw InputError("has a rank of ", shape.size(), ", and the limit is ", limits::kRank);
   int64_t span = 1;
   for (int64_t extent : shape) {
     if (extent < 0)

@@ -3,6 +3,7 @@
 #include "KernelLowering.h"
 #include "Nvptx.h"
 
+#include "kix/Support/Limits.h"
 #include "kix/Target/Compiler.h"
 #include "kix/Target/Ptxas.h"
 #include "kix/Transforms/TilePasses.h"
@@ -168,9 +169,20 @@ Program compileTileModule(ModuleOp module, const Gpu &gpu, TileArtifacts *artifa
       throw IllegalSchedule("kernel ", launch->kernel, " needs ", launch->shared,
                             " bytes of shared memory, but ", gpu.name, " has ",
                             gpu.sharedBytesPerCta);
+    if (kernel.getSteps().value_or(1) > limits::kLaunches - program.launches.size()) {
+      emitError(kernel.getLoc()) << "the program would take more than " << limits::kLaunches
+                                 << " launches";
+      throw InputError(errors);
+    }
     appendLaunches(kernel, *launch, program, made);
     if (follows)
       lowered.try_emplace(std::move(structure.key), *launch, std::move(structure.buffers));
+  }
+  try {
+    validate(program);
+  } catch (const InputError &error) {
+    emitError(module.getLoc()) << "the program is too large: " << error.what();
+    throw InputError(errors);
   }
 
   FailureOr<std::string> ptx =
@@ -178,7 +190,8 @@ Program compileTileModule(ModuleOp module, const Gpu &gpu, TileArtifacts *artifa
   if (failed(ptx))
     throw InputError(errors);
   program.ptx = std::move(*ptx);
-  assemble(program);
+  if (made.wantCubin)
+    assemble(program);
   return program;
 }
 

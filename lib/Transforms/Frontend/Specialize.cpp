@@ -1,6 +1,7 @@
 #include "GraphOps.h"
 
 #include "kix/Support/Error.h"
+#include "kix/Support/Limits.h"
 #include "kix/Transforms/Frontend.h"
 
 #include "mlir/IR/Verifier.h"
@@ -10,8 +11,6 @@ using namespace mlir;
 
 namespace kix {
 namespace {
-
-constexpr int64_t kMostOps = 1 << 20;
 
 /// Replaces each `{axis}` in a key by the axis's value.
 std::string expandKey(StringRef key, const Axes &axes) {
@@ -51,8 +50,8 @@ public:
   LogicalResult copyBlock(Block &block) {
     for (Operation &op : block) {
       try {
-        if (++copied > kMostOps)
-          throw InputError("makes the problem longer than ", kMostOps, " ops");
+        if (++copied > limits::kOps)
+          throw InputError("makes the problem longer than ", limits::kOps, " ops");
         if (failed(copy(&op)))
           return failure();
       } catch (const InputError &error) {
@@ -104,8 +103,6 @@ private:
       if (failed(copyBlock(body)))
         return failure();
       collected.append(expand(SmallVector<Value>(body.getTerminator()->getOperands())));
-      if (std::ssize(collected) > kMostOps)
-        throw InputError("collects more than ", kMostOps, " tensors");
     }
     axes.erase(counter);
     lists[list] = collected;
@@ -116,18 +113,27 @@ private:
   SmallVector<Value> expand(ArrayRef<Value> arguments) {
     SmallVector<Value> expanded;
     for (Value argument : arguments) {
+      size_t before = expanded.size();
       if (auto list = lists.find(argument); list != lists.end())
         expanded.append(list->second);
       else
         expanded.push_back(argument ? values.lookup(argument) : Value());
+      countArguments(expanded.size() - before);
     }
     return expanded;
+  }
+
+  void countArguments(size_t count) {
+    if ((argumentCount += count) > limits::kArguments)
+      throw InputError("gives the problem more than ", limits::kArguments, " operands and numbers");
   }
 
   Operation *cloneEvaluated(Operation *op) {
     Operation *copy = builder.clone(*op, values);
     for (StringAttr name : op->getName().getAttributeNames()) {
       Attribute value = op->getAttr(name);
+      if (auto list = dyn_cast_or_null<ArrayAttr>(value))
+        countArguments(list.size());
       if (value && name == "key")
         copy->setAttr(name, builder.getStringAttr(expandKey(cast<StringAttr>(value), axes)));
       else if (value)
@@ -210,6 +216,7 @@ private:
   DenseMap<Operation *, int> places;
   DenseSet<Operation *> dependsOnPort;
   int64_t copied = 0;
+  size_t argumentCount = 0;
 };
 
 FailureOr<Axes> applyOverrides(ProblemOp problem, const Axes &overrides) {
