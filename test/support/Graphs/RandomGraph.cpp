@@ -1,5 +1,7 @@
 #include "RandomGraph.h"
 
+#include "kix/Ref/Reference.h"
+#include "kix/Runtime/Timing.h"
 #include "kix/Support/Error.h"
 
 #include <random>
@@ -12,21 +14,26 @@ using Names = std::vector<std::string>;
 class Generator {
 public:
   Generator(uint64_t seed, const RandomOptions &options) : engine(seed), options(options) {
-    floatType = options.floatType.value_or(chance(85) ? DType::F32 : pick({DType::F16, DType::BF16}));
+    floatType =
+        options.floatType.value_or(chance(85) ? DType::F32 : pick({DType::F16, DType::BF16}));
     builder.graph.name = concat("random_", seed);
   }
 
   Graph generate() {
     Shape shape;
     do {
-      shape.resize(pick({0, 1, 1, 2, 2, 2, 3, 3, 3, 4, 4, 4, 4, 5}));
+      shape.resize(options.layers ? pick({2, 3, 3, 3, 4, 4, 4, 5})
+                                  : pick({0, 1, 1, 2, 2, 2, 3, 3, 3, 4, 4, 4, 4, 5}));
       std::ranges::generate(shape, [&] { return chance(1) ? 0 : extent(); });
+      if (options.layers && shape.size() > 2)
+        shape[0] = between(1, 3);
     } while (ref::elementsOf(shape) > options.mostElements);
     chain = {input(shape)};
     for (int64_t count = between(1, options.mostOps); std::ssize(chain) <= count;)
       tryStep();
     std::vector<TensorId> outputs{chain.back()};
-    if (TensorId other = chain[between(1, std::ssize(chain) - 1)]; other != chain.back() && chance(40))
+    if (TensorId other = chain[between(1, std::ssize(chain) - 1)];
+        other != chain.back() && chance(40))
       outputs.push_back(other);
     return builder.finish(outputs);
   }
@@ -37,17 +44,27 @@ private:
   /// A recipe draws freely, and is undone if its op is invalid or too large.
   void tryStep() {
     using G = Generator;
-    Recipe recipe = pick<Recipe>({&G::smooth, &G::smooth, &G::binary, &G::binary, &G::binary, &G::jumping,
-        &G::masked, &G::integers, &G::view, &G::view, &G::view, &G::copy, &G::copy, &G::indexed,
-        &G::source, &G::product, &G::product, &G::convolution, &G::convolution, &G::attention,
-        &G::recurrent, &G::reduction, &G::reduction, &G::scan, &G::softmax, &G::pool, &G::resample,
-        &G::batchNorm, &G::normalisation});
+    Recipe recipe =
+        options.layers
+            ? pick<Recipe>({&G::product, &G::product, &G::convolution, &G::convolution,
+                            &G::convolution, &G::attention, &G::chained, &G::chained, &G::recurrent,
+                            &G::pool, &G::batchNorm, &G::normalisation, &G::softmax, &G::reduction,
+                            &G::smooth, &G::binary, &G::view})
+            : pick<Recipe>(
+                  {&G::smooth,    &G::smooth,    &G::binary,      &G::binary,       &G::binary,
+                   &G::jumping,   &G::masked,    &G::integers,    &G::view,         &G::view,
+                   &G::view,      &G::copy,      &G::copy,        &G::indexed,      &G::source,
+                   &G::product,   &G::product,   &G::convolution, &G::convolution,  &G::attention,
+                   &G::recurrent, &G::reduction, &G::reduction,   &G::scan,         &G::softmax,
+                   &G::pool,      &G::resample,  &G::batchNorm,   &G::normalisation});
     Graph before = builder.graph;
     try {
       TensorId result = (this->*recipe)(chance(85) ? chain.back() : pick(chain));
       for (const GraphTensor &tensor : builder.graph.tensors)
         need(ref::elementsOf(tensor.shape) <= 4 * options.mostElements && tensor.shape.size() <= 6);
       need(ref::elementsOf(shapeOf(result)) <= 2 * options.mostElements);
+      need(ref::workAsWritten(builder.graph).flops <=
+           kMostFlopsPerElement * double(options.mostElements));
       chain.push_back(result);
     } catch (const InputError &) {
       builder.graph = before;
@@ -77,8 +94,10 @@ private:
 
   /// Small, or near a size at which a tile ends.
   int64_t extent() {
-    if (chance(60))
+    if (chance(options.layers ? 25 : 60))
       return between(1, 9);
+    if (options.layers && chance(35))
+      return between(10, 50) * pick({1, 1, 2, 4});
     return pick({16, 16, 24, 32, 32, 48, 64, 64, 96, 128, 256, 1024}) + pick({0, 0, 0, -1, 1, 4});
   }
   Shape list(size_t count, int64_t low, int64_t high) {
@@ -110,10 +129,12 @@ private:
   }
   TensorId input(const Shape &shape) { return exactly(builder.input(shape, floatType)); }
   TensorId integerInput(const Shape &shape, DType type, int64_t low, int64_t end) {
-    return exactly(builder.input(shape, type, {Initializer::Kind::Uniform, double(low), double(end)}));
+    return exactly(
+        builder.input(shape, type, {Initializer::Kind::Uniform, double(low), double(end)}));
   }
   TensorId held(Role role, GraphTensor type, Initializer initializer) {
-    return exactly(builder.port(concat("p", builder.graph.ports.size()), role, std::move(type), initializer));
+    return exactly(
+        builder.port(concat("p", builder.graph.ports.size()), role, std::move(type), initializer));
   }
   TensorId weight(const Shape &shape, int64_t fanIn = 1) {
     double bound = 1 / std::sqrt(double(std::max<int64_t>(fanIn, 1)));
@@ -126,7 +147,8 @@ private:
     return exactly(builder.op(kind, {x}, attributes), exact.contains(x));
   }
   TensorId asFloat(TensorId x) {
-    return builder.op("elementwise", {x}, {{"fn", "copy"}, {"scalars", {nullptr}}, {"dtype", nameOf(floatType)}});
+    return builder.op("elementwise", {x},
+                      {{"fn", "copy"}, {"scalars", {nullptr}}, {"dtype", nameOf(floatType)}});
   }
   Shape broadcastableTo(Shape shape) {
     if (chance(40))
@@ -167,21 +189,25 @@ private:
       return builder.apply(name({"log", "log2", "log1p", "sqrt", "rsqrt", "reciprocal"}),
                            {builder.apply("add", {builder.apply("abs", {x})}, {1.5})});
     case 2:
-      return builder.apply(name({"exp", "exp2", "expm1", "sin", "cos"}), {builder.apply("clamp", {x}, {-4, 2.5})});
+      return builder.apply(name({"exp", "exp2", "expm1", "sin", "cos"}),
+                           {builder.apply("clamp", {x}, {-4, 2.5})});
     case 3:
       if (chance(50))
         return builder.apply("leaky_relu", {x}, {0.1});
-      return chance(50) ? builder.apply("elu", {x}, {1.5, 1.05, 0.5}) : builder.apply("softplus", {x}, {2, 20});
+      return chance(50) ? builder.apply("elu", {x}, {1.5, 1.05, 0.5})
+                        : builder.apply("softplus", {x}, {2, 20});
     default:
-      return builder.apply(name({"atan", "tanh", "erf", "sigmoid", "gelu", "gelu_tanh", "silu", "mish",
-                                 "hardsigmoid", "hardswish", "log_sigmoid"}), {x});
+      return builder.apply(name({"atan", "tanh", "erf", "sigmoid", "gelu", "gelu_tanh", "silu",
+                                 "mish", "hardsigmoid", "hardswish", "log_sigmoid"}),
+                           {x});
     }
   }
 
   TensorId binary(TensorId x) {
     std::string fn = name({"add", "add", "sub", "mul", "mul", "div", "maximum", "minimum"});
     if (chance(25))
-      return chance(20) ? builder.apply("pow", {x}, {pick({2, 3})}) : builder.apply(fn, {x}, {pick({0.3, -2.0, 0.125})});
+      return chance(20) ? builder.apply("pow", {x}, {pick({2, 3})})
+                        : builder.apply(fn, {x}, {pick({0.3, -2.0, 0.125})});
     TensorId other = chance(50) ? pick(chain) : weight(broadcastableTo(shapeOf(x)));
     if (fn == "div")
       return builder.apply(fn, {x, builder.apply("add", {builder.apply("abs", {other})}, {0.5})});
@@ -192,19 +218,24 @@ private:
   TensorId jumping(TensorId x) {
     need(exact.contains(x));
     if (chance(15))
-      return asFloat(builder.op("reduction", {x}, {{"fn", name({"argmax", "argmin"})}, {"axes", axesOf(x)}, {"keepdim", chance(50)}}));
+      return asFloat(builder.op(
+          "reduction", {x},
+          {{"fn", name({"argmax", "argmin"})}, {"axes", axesOf(x)}, {"keepdim", chance(50)}}));
     if (chance(30))
-      return builder.apply(name({"floor_div", "trunc_div", "remainder", "fmod"}), {x}, {pick({0.25, -0.5})});
+      return builder.apply(name({"floor_div", "trunc_div", "remainder", "fmod"}), {x},
+                           {pick({0.25, -0.5})});
     if (chance(20))
       return builder.apply("atan2", {x, input(broadcastableTo(shapeOf(x)))});
-    return builder.apply(name({"sign", "floor", "ceil", "trunc", "round", "tan", "log", "sqrt", "reciprocal"}), {x});
+    return builder.apply(
+        name({"sign", "floor", "ceil", "trunc", "round", "tan", "log", "sqrt", "reciprocal"}), {x});
   }
 
   /// A constant Bool that is true on one side of a diagonal.
   TensorId triangularMask(int64_t rows, int64_t columns) {
     size_t first = builder.graph.ops.size();
     TensorId ones = builder.op("fill", {}, {{"shape", Shape{rows, columns}}, {"value", 1}});
-    TensorId half = builder.op("triangle", {ones}, {{"fn", name({"lower", "upper"})}, {"diagonal", between(-1, 1)}});
+    TensorId half = builder.op("triangle", {ones},
+                               {{"fn", name({"lower", "upper"})}, {"diagonal", between(-1, 1)}});
     builder.graph.ops[first].setup = builder.graph.ops[first + 1].setup = true;
     return builder.apply(name({"eq", "ne"}), {half}, {0});
   }
@@ -220,8 +251,10 @@ private:
       mask = builder.apply(name({"eq", "ne", "lt", "le", "gt", "ge"}),
                            {exact.contains(x) ? x : input(broadcastableTo(shape))}, {0.5});
     if (chance(25))
-      mask = chance(50) ? builder.apply("not", {mask})
-                        : builder.apply(name({"and", "or", "xor"}), {mask, builder.apply(name({"isnan", "isinf"}), {input(shape)})});
+      mask = chance(50)
+                 ? builder.apply("not", {mask})
+                 : builder.apply(name({"and", "or", "xor"}),
+                                 {mask, builder.apply(name({"isnan", "isinf"}), {input(shape)})});
     if (chance(25))
       return builder.apply("mul", {x, mask});
     if (chance(30))
@@ -237,13 +270,18 @@ private:
       return integerInput(broadcastableTo(shapeOf(x)), type, type == DType::U8 ? 0 : -20, 20);
     };
     TensorId a = operand(), b = operand();
-    std::string fn = name({"add", "sub", "mul", "floor_div", "trunc_div", "remainder", "fmod", "maximum", "and", "or", "xor", "lt"});
+    std::string fn = name({"add", "sub", "mul", "floor_div", "trunc_div", "remainder", "fmod",
+                           "maximum", "and", "or", "xor", "lt"});
     if (fn.ends_with("div") || fn == "remainder" || fn == "fmod")
       b = builder.apply("or", {b}, {1});
     TensorId result = builder.apply(fn, {a, b});
     if (rankOf(result) > 0 && chance(40))
-      result = chance(50) ? builder.op("cumulative", {result}, {{"fn", name({"sum", "max"})}, {"axis", axisOf(result)}})
-                          : builder.op("reduction", {result}, {{"fn", name({"sum", "max", "min", "argmax"})}, {"axes", axesOf(result)}, {"keepdim", true}});
+      result = chance(50) ? builder.op("cumulative", {result},
+                                       {{"fn", name({"sum", "max"})}, {"axis", axisOf(result)}})
+                          : builder.op("reduction", {result},
+                                       {{"fn", name({"sum", "max", "min", "argmax"})},
+                                        {"axes", axesOf(result)},
+                                        {"keepdim", true}});
     return builder.apply("add", {x, builder.apply("mul", {asFloat(result)}, {0x1p-7})});
   }
 
@@ -256,12 +294,19 @@ private:
     case 2:
     case 3: {
       int64_t axis = axisOf(x), start = chance(40) ? 0 : between(0, shape[axis] - 1);
-      return moved("slice", x, {{"axis", axis}, {"start", start}, {"end", between(start + !chance(3), shape[axis])}, {"step", pick({1, 1, 2, 3})}});
+      return moved("slice", x,
+                   {{"axis", axis},
+                    {"start", start},
+                    {"end", between(start + !chance(3), shape[axis])},
+                    {"step", pick({1, 1, 2, 3})}});
     }
     case 4:
       if (chance(50)) {
         int64_t axis = axisOf(x);
-        return moved("unfold", x, {{"axis", axis}, {"size", between(1, std::min<int64_t>(shape[axis], 5))}, {"step", between(1, 3)}});
+        return moved("unfold", x,
+                     {{"axis", axis},
+                      {"size", between(1, std::min<int64_t>(shape[axis], 5))},
+                      {"step", between(1, 3)}});
       }
       std::ranges::replace(shape, 1, between(2, 5));
       shape.insert(shape.begin(), between(1, 3));
@@ -283,8 +328,11 @@ private:
       return moved("triangle", x, {{"fn", name({"lower", "upper"})}, {"diagonal", between(-2, 2)}});
     case 2: {
       size_t padded = between(1, std::min<int64_t>(rankOf(x), 3));
-      return moved("pad", x, {{"fn", name({"constant", "constant", "reflect", "replicate", "circular"})},
-                              {"before", list(padded, 0, 2)}, {"after", list(padded, 0, 3)}, {"value", pick({0.0, 1.5})}});
+      return moved("pad", x,
+                   {{"fn", name({"constant", "constant", "reflect", "replicate", "circular"})},
+                    {"before", list(padded, 0, 2)},
+                    {"after", list(padded, 0, 3)},
+                    {"value", pick({0.0, 1.5})}});
     }
     default: {
       int64_t axis = axisOf(x);
@@ -315,12 +363,21 @@ private:
     need(rankOf(x) > 0);
     int64_t length = shapeOf(x).back();
     if (chance(40))
-      return builder.apply("add", {x, builder.op("iota", {}, {{"length", length}, {"start", -1}, {"step", 0x1p-5}, {"dtype", nameOf(floatType)}})});
+      return builder.apply("add", {x, builder.op("iota", {},
+                                                 {{"length", length},
+                                                  {"start", -1},
+                                                  {"step", 0x1p-5},
+                                                  {"dtype", nameOf(floatType)}})});
     if (length <= 16 && chance(50))
-      return builder.apply("mul", {x, builder.op("literal", {}, {{"shape", Shape{length}}, {"values", list(length, -3, 3)}, {"dtype", nameOf(floatType)}})});
+      return builder.apply("mul", {x, builder.op("literal", {},
+                                                 {{"shape", Shape{length}},
+                                                  {"values", list(length, -3, 3)},
+                                                  {"dtype", nameOf(floatType)}})});
     TensorId seed = held(Role::State, {DType::I64, {}}, {});
     builder.update(seed, builder.apply("add", {seed}, {1}));
-    TensorId noise = builder.op("random", {seed}, {{"fn", name({"uniform", "normal"})}, {"shape", shapeOf(x)}, {"stream", between(0, 3)}});
+    TensorId noise = builder.op(
+        "random", {seed},
+        {{"fn", name({"uniform", "normal"})}, {"shape", shapeOf(x)}, {"stream", between(0, 3)}});
     return builder.apply("mul", {x, asFloat(noise)});
   }
 
@@ -335,7 +392,8 @@ private:
       std::iota(order.begin(), order.end(), 0);
       std::swap(order.end()[-2], order.back());
       TensorId transposed = moved("permute", x, {{"order", order}});
-      return builder.apply("div", {builder.op("matmul", {x, transposed})}, {std::max<int64_t>(k, 1)});
+      return builder.apply("div", {builder.op("matmul", {x, transposed})},
+                           {std::max<int64_t>(k, 1)});
     }
     Shape other = broadcastableTo({shape.begin(), shape.end() - 2});
     bool onTheLeft = chance(25);
@@ -349,29 +407,66 @@ private:
     x = withRank(x, 3, 5);
     size_t spatial = rankOf(x) - 2;
     int64_t channels = shapeOf(x)[1];
-    int64_t groups = chance(70) ? 1 : chance(50) ? std::max<int64_t>(channels, 1) : divisorOf(channels);
+    int64_t groups = chance(70)   ? 1
+                     : chance(50) ? std::max<int64_t>(channels, 1)
+                                  : divisorOf(channels);
     int64_t outputs = groups > 1 ? between(1, 3) : extent();
     bool transposed = chance(35);
-    Shape shape = list(spatial, 1, pick({1, 3, 3, 5})), stride = list(spatial, 1, pick({1, 1, 2, 3}));
+    Shape shape = list(spatial, 1, pick({1, 3, 3, 5})),
+          stride = list(spatial, 1, pick({1, 1, 2, 3}));
     int64_t fanIn = ref::elementsOf(shape) * channels / groups;
-    shape.insert(shape.begin(), {transposed ? channels : groups * outputs, transposed ? outputs : channels / groups});
-    Json attributes = {{"stride", stride}, {"padding", list(spatial, 0, pick({0, 1, 2}))},
-                       {"dilation", list(spatial, 1, pick({1, 1, 1, 3}))}, {"groups", groups}};
+    shape.insert(shape.begin(), {transposed ? channels : groups * outputs,
+                                 transposed ? outputs : channels / groups});
+    Json attributes = {{"stride", stride},
+                       {"padding", list(spatial, 0, pick({0, 1, 2}))},
+                       {"dilation", list(spatial, 1, pick({1, 1, 1, 3}))},
+                       {"groups", groups}};
     for (size_t d = 0; transposed && d < spatial; ++d)
       attributes["output_padding"].push_back(between(0, stride[d] - 1));
-    return builder.op(transposed ? "conv_transpose" : "conv", {x, weight(shape, fanIn), maybeWeight({groups * outputs})}, attributes);
+    return builder.op(transposed ? "conv_transpose" : "conv",
+                      {x, weight(shape, fanIn), maybeWeight({groups * outputs})}, attributes);
   }
 
   TensorId attention(TensorId x) {
     x = withRank(x, 4);
     Shape rows = shapeOf(x);
-    int64_t groups = chance(70) ? rows[1] : divisorOf(rows[1]), keys = chance(50) ? rows[2] : extent();
+    int64_t groups = chance(70) ? rows[1] : divisorOf(rows[1]),
+            keys = chance(50) ? rows[2] : extent();
     need(rows[0] * rows[1] * rows[2] * keys <= 8 * options.mostElements);
     TensorId key = input({rows[0], groups, keys, rows[3]});
     TensorId value = input({rows[0], groups, keys, chance(60) ? rows[3] : extent()});
     Shape maskShape = broadcastableTo({rows[0], rows[1], rows[2], keys});
-    TensorId mask = chance(60) ? -1 : chance(50) ? input(maskShape) : integerInput(maskShape, DType::Bool, 0, 2);
-    return builder.op("attention", {builder.apply("tanh", {x}), key, value, mask}, {{"causal", mask < 0 && chance(50)}});
+    TensorId mask = chance(60)   ? -1
+                    : chance(50) ? input(maskShape)
+                                 : integerInput(maskShape, DType::Bool, 0, 2);
+    return builder.op("attention", {builder.apply("tanh", {x}), key, value, mask},
+                      {{"causal", mask < 0 && chance(50)}});
+  }
+
+  /// Two products with work on the scores between them, as attention is written by hand.
+  TensorId chained(TensorId x) {
+    x = withRank(x, 2, 4);
+    Shape keys = shapeOf(x), order(keys.size());
+    int64_t rows = keys.end()[-2], features = keys.back();
+    keys.end()[-2] = chance(60) ? rows : extent();
+    std::iota(order.begin(), order.end(), 0);
+    std::swap(order.end()[-2], order.back());
+    TensorId key = keys == shapeOf(x) && chance(30) ? x : input(keys);
+    TensorId scores = builder.op(
+        "matmul", {builder.apply("tanh", {x}), moved("permute", key, {{"order", order}})});
+    scores =
+        builder.apply("mul", {scores}, {1 / std::sqrt(double(std::max<int64_t>(features, 1)))});
+    bool normalises = chance(40);
+    // Softmax of a row that is all masked is NaN.
+    if (chance(50))
+      scores = builder.apply("where", {triangularMask(rows, keys.end()[-2]), scores},
+                             {normalises ? -1e4 : -HUGE_VAL});
+    if (normalises)
+      scores = builder.op("softmax", {scores}, {{"axis", -1}, {"log", false}});
+    else
+      scores = builder.apply(name({"relu", "relu", "sigmoid"}), {scores});
+    keys.back() = chance(60) ? features : extent();
+    return builder.op("matmul", {scores, input(keys)});
   }
 
   TensorId recurrent(TensorId x) {
@@ -386,51 +481,71 @@ private:
     std::vector<TensorId> operands{x, input(state), fn == "lstm" ? input(state) : -1};
     for (int64_t pass = 0; pass < state[0]; ++pass) {
       int64_t features = pass < directions ? shape[2] : directions * width;
-      operands.insert(operands.end(), {weight({gates, features}, features), weight({gates, width}, width)});
+      operands.insert(operands.end(),
+                      {weight({gates, features}, features), weight({gates, width}, width)});
       if (biased)
         operands.insert(operands.end(), {weight({gates}, width), weight({gates}, width)});
     }
-    return pick(builder.ops("rnn", operands, {{"fn", fn}, {"bias", biased}, {"bidirectional", directions == 2}, {"batch_first", batchFirst}}));
+    return pick(builder.ops("rnn", operands,
+                            {{"fn", fn},
+                             {"bias", biased},
+                             {"bidirectional", directions == 2},
+                             {"batch_first", batchFirst}}));
   }
 
   TensorId reduction(TensorId x) {
-    std::string fn = name({"sum", "sum", "mean", "mean", "max", "min", "logsumexp", "norm", "var", "std", "prod"});
-    Json attributes = {{"fn", fn}, {"axes", axesOf(x)}, {"keepdim", chance(50)}, {"correction", between(0, 1)}};
+    std::string fn = name(
+        {"sum", "sum", "mean", "mean", "max", "min", "logsumexp", "norm", "var", "std", "prod"});
+    Json attributes = {
+        {"fn", fn}, {"axes", axesOf(x)}, {"keepdim", chance(50)}, {"correction", between(0, 1)}};
     if (fn == "norm" && ref::elementsOf(shapeOf(x)) > 0)
       attributes["p"] = pick({2.0, 2.0, 1.0, 3.0, HUGE_VAL, -HUGE_VAL});
     return builder.op("reduction", {fn == "prod" ? nearOne(x) : x}, attributes);
   }
 
   TensorId nearOne(TensorId x) {
-    return builder.apply("add", {builder.apply("mul", {builder.apply("tanh", {x})}, {0x1p-10})}, {1});
+    return builder.apply("add", {builder.apply("mul", {builder.apply("tanh", {x})}, {0x1p-10})},
+                         {1});
   }
 
   TensorId scan(TensorId x) {
     std::string fn = name({"sum", "sum", "prod", "max", "min"});
-    return builder.op("cumulative", {fn == "prod" ? nearOne(x) : x}, {{"fn", fn}, {"axis", axisOf(x)}});
+    return builder.op("cumulative", {fn == "prod" ? nearOne(x) : x},
+                      {{"fn", fn}, {"axis", axisOf(x)}});
   }
 
-  TensorId softmax(TensorId x) { return builder.op("softmax", {x}, {{"axis", axisOf(x)}, {"log", chance(30)}}); }
+  TensorId softmax(TensorId x) {
+    return builder.op("softmax", {x}, {{"axis", axisOf(x)}, {"log", chance(30)}});
+  }
 
   TensorId pool(TensorId x) {
     x = withRank(x, 3, 5);
     size_t spatial = rankOf(x) - 2;
     std::string fn = name({"max", "avg"});
     if (chance(25))
-      return builder.op("adaptive_pool", {x}, {{"fn", fn}, {"size", list(spatial, 1, pick({1, 7}))}});
+      return builder.op("adaptive_pool", {x},
+                        {{"fn", fn}, {"size", list(spatial, 1, pick({1, 7}))}});
     Shape window = list(spatial, 1, 4), padding;
     bool padded = chance(50);
     for (int64_t size : window)
       padding.push_back(padded ? between(0, size / 2) : 0);
-    return builder.op("pool", {x}, {{"fn", fn}, {"window", window}, {"stride", chance(50) ? window : list(spatial, 1, 3)},
-        {"padding", padding}, {"dilation", list(spatial, 1, fn == "max" && !padded ? 2 : 1)}, {"ceil_mode", chance(30)},
-        {"count_include_pad", chance(60)}, {"divisor", fn == "avg" && chance(10) ? 3 : 0}});
+    return builder.op("pool", {x},
+                      {{"fn", fn},
+                       {"window", window},
+                       {"stride", chance(50) ? window : list(spatial, 1, 3)},
+                       {"padding", padding},
+                       {"dilation", list(spatial, 1, fn == "max" && !padded ? 2 : 1)},
+                       {"ceil_mode", chance(30)},
+                       {"count_include_pad", chance(60)},
+                       {"divisor", fn == "avg" && chance(10) ? 3 : 0}});
   }
 
   TensorId resample(TensorId x) {
     x = withRank(x, 3, 5);
     std::string fn = name({"nearest", "nearest_exact", "linear", "linear"});
-    Json attributes = {{"fn", fn}, {"size", list(rankOf(x) - 2, 1, 12)}, {"align_corners", fn == "linear" && chance(40)}};
+    Json attributes = {{"fn", fn},
+                       {"size", list(rankOf(x) - 2, 1, 12)},
+                       {"align_corners", fn == "linear" && chance(40)}};
     for (int64_t d = 2, scaled = chance(40); scaled && d < rankOf(x); ++d) {
       double scale = pick({2.0, 2.0, 0.5, 1.7});
       attributes["scales"].push_back(scale);
@@ -445,9 +560,12 @@ private:
     bool training = chance(70), tracked = !training || chance(80);
     need(ref::elementsOf(shapeOf(x)) >= kFewestToNormalise * std::max<int64_t>(channels[0], 1));
     auto state = [&](double value) {
-      return tracked ? held(Role::State, {floatType, channels}, {Initializer::Kind::Constant, value}) : -1;
+      return tracked
+                 ? held(Role::State, {floatType, channels}, {Initializer::Kind::Constant, value})
+                 : -1;
     };
-    std::vector<TensorId> operands{x, maybeWeight(channels), maybeWeight(channels), state(0), state(1)};
+    std::vector<TensorId> operands{x, maybeWeight(channels), maybeWeight(channels), state(0),
+                                   state(1)};
     std::vector<TensorId> results = builder.ops("batch_norm", operands, {{"training", training}});
     for (size_t i = 1; i < results.size(); ++i)
       builder.update(operands[2 + i], results[i]);
@@ -460,16 +578,20 @@ private:
     if (chance(50)) {
       int64_t groups = divisorOf(shape[1]);
       need(ref::elementsOf({shape.begin() + 1, shape.end()}) >= kFewestToNormalise * groups);
-      return builder.op("group_norm", {x, maybeWeight({shape[1]}), maybeWeight({shape[1]})}, {{"groups", groups}});
+      return builder.op("group_norm", {x, maybeWeight({shape[1]}), maybeWeight({shape[1]})},
+                        {{"groups", groups}});
     }
     int64_t axis = chance(70) ? rankOf(x) - 1 : axisOf(x);
     Shape row(shape.begin() + axis, shape.end());
     need(ref::elementsOf(row) >= kFewestToNormalise);
-    return builder.op("layer_norm", {x, maybeWeight(row), maybeWeight(row)}, {{"axis", axis}, {"rms", chance(30)}});
+    return builder.op("layer_norm", {x, maybeWeight(row), maybeWeight(row)},
+                      {{"axis", axis}, {"rms", chance(30)}});
   }
 
   /// Fewer values are too often nearly equal, and then their rounding decides the result.
   static constexpr int64_t kFewestToNormalise = 4;
+  /// Bounds the simulator's time.
+  static constexpr double kMostFlopsPerElement = 1000;
 
   std::mt19937_64 engine;
   RandomOptions options;
@@ -483,7 +605,27 @@ private:
 
 } // namespace
 
-Graph randomGraph(uint64_t seed, const RandomOptions &options) { return Generator(seed, options).generate(); }
+Graph randomGraph(uint64_t seed, const RandomOptions &options) {
+  return Generator(seed, options).generate();
+}
+
+Axes randomAxes(uint64_t seed, const Axes &own, const std::function<bool(const Axes &)> &fits) {
+  constexpr int kMostDraws = 2000;
+  std::mt19937_64 engine(seed);
+  auto upTo = [&](int64_t most) { return 1 + static_cast<int64_t>(engine() % most); };
+  for (int draw = 0; draw < kMostDraws; ++draw) {
+    Axes axes;
+    for (const auto &[name, value] : own) {
+      std::array choices{upTo(3), upTo(9), upTo(70), upTo(300), 4 * upTo(40), int64_t{4} << upTo(6),
+                         value};
+      axes[name] =
+          std::min(choices.at(engine() % choices.size()), value <= 16 ? value + 2 : 2 * value);
+    }
+    if (fits(axes))
+      return axes;
+  }
+  throw InputError("found no small axes at which the problem is valid");
+}
 
 ref::HostTensors specialInputs(const Graph &graph, uint64_t seed, bool nonFinite) {
   std::vector<double> values{0.0, -0.0, 1, -1, 0.5, 0.5, 2.5};

@@ -1,0 +1,1 @@
+kix_unit_test(WrongCodeTest USES KixTarget KixReference KixRuntime)

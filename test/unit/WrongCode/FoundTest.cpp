@@ -1,0 +1,36 @@
+// Each failure that kix-fuzz has found, as it printed it.
+#include "kix/Ref/Check.h"
+#include "kix/Target/Compiler.h"
+
+#include <gmock/gmock.h>
+
+namespace kix {
+namespace {
+
+TEST(Found, AreAllRight) {
+  constexpr std::string_view kSetting = "\n// with ";
+  const std::string file = "test/data/compiler/found.mlir", text = readText(file);
+  int count = 0;
+  for (size_t start = 0, end; (end = text.find(kSetting, start)) != std::string::npos; ++count) {
+    Problem problem = Problem::parse(text.substr(start, end - start), file);
+    SCOPED_TRACE(problem.name());
+    end += kSetting.size();
+    start = text.find('\n', end);
+    Json setting = parseJson(text.substr(end, start - end), file);
+
+    CompileOptions options{.precision = parsePrecision(setting.at("precision").get<std::string>())};
+    if (int sms = setting.at("sms"); sms != options.gpu.sms) {
+      options.gpu.sms = sms;
+      options.gpu.clusterGroups = {sms};
+    }
+    Program program =
+        problem.compile(options, scheduleFromJson(setting.at("schedule"), file)).program;
+    ref::CheckResult result = ref::check(
+        problem.graph({}), program, *openDevice("sim", {.gpu = options.gpu}), options.precision);
+    EXPECT_TRUE(result.passed()) << result.summary();
+  }
+  EXPECT_GT(count, 0);
+}
+
+} // namespace
+} // namespace kix
