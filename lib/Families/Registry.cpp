@@ -1,4 +1,5 @@
 // The list of families, and which one a region gets.
+#include "Convolution/Convolution.h"
 #include "MemoryFamilies.h"
 
 #include "kix/Families/TensorFamilies.h"
@@ -10,8 +11,8 @@ namespace {
 
 /// A region's default is the first family that accepts and prefers it, else the last that accepts.
 const Family *const kFamilies[] = {
-    &transposeFamily, &loopFamily,        &scanFamily,    &reduceFamily,
-    &residentFamily,  &contractionFamily, &chainedFamily, &recurrentFamily,
+    &transposeFamily,   &loopFamily,        &scanFamily,    &reduceFamily,    &residentFamily,
+    &convolutionFamily, &contractionFamily, &chainedFamily, &recurrentFamily,
 };
 
 } // namespace

@@ -395,7 +395,10 @@ bool ContractionPlan::storeSplit(SplitFormat &format) {
 const kix::Family kix::contractionFamily{
     "contraction",
     [](const KernelRegion &region) {
-      return region.kind() == RegionKind::Contract || region.kind() == RegionKind::ContractFolds;
+      return region.kind() == RegionKind::Contract ||
+             (region.kind() == RegionKind::ContractFolds &&
+              cast<ContractOp>(region.mainOps().front()).getProductClass() !=
+                  ProductClass::Convolution);
     },
     [](const KernelRegion &region, const FamilyOptions &options, KnobSet &knobs) {
       return contraction::Planner(region, options, knobs).run();

@@ -1,5 +1,6 @@
 #include "EpilogueFolds.h"
 
+#include "../Convolution/Convolution.h"
 #include "../Reduce/RowKernel.h"
 #include "Operand.h"
 
@@ -298,7 +299,7 @@ SmallVector<Value> EpilogueFolds::finish(const Placement &placement, Value sums,
 kix::Fit kix::fitFolds(ContractOp contract, const FoldDemands &demands, const Gpu &gpu) {
   using namespace contraction;
   if (contract.getProductClass() == ProductClass::Convolution)
-    return Fit::None;
+    return fitConvolutionFolds(contract, demands, gpu);
 
   ProductDims dims = ProductDims::of(contract.getLhs(), contract.getRhs());
   auto [narrow, wide] = std::minmax(

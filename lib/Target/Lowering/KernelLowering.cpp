@@ -263,10 +263,11 @@ LogicalResult KernelLowering::lowerOp(Operation *op) {
 
   bool known = true;
   TypeSwitch<Operation *>(op)
-      .Case<tile::LoadOp, tile::StoreOp, tile::ReadOp, tile::WriteOp, tile::StageOp, tile::IndexOp, tile::InsideOp,
-            tile::ReduceOp, tile::ScanOp, tile::ConvertOp, tile::AcquireOp, tile::PublishOp,
-            tile::TakeOp, tile::ReleaseOp, tile::PartOp, tile::SliceOp, tile::TransposeOp,
-            tile::DotOp, tile::AwaitOp, tile::MmaOp>([&](auto typed) { lower(typed); })
+      .Case<tile::LoadOp, tile::StoreOp, tile::ReadOp, tile::WriteOp, tile::StageOp, tile::IndexOp,
+            tile::InsideOp, tile::ReduceOp, tile::ScanOp, tile::ConvertOp, tile::AcquireOp,
+            tile::PublishOp, tile::TakeOp, tile::ReleaseOp, tile::PartOp, tile::SliceOp,
+            tile::TransposeOp, tile::DotOp, tile::AwaitOp, tile::MmaOp>(
+          [&](auto typed) { lower(typed); })
       .Case([&](tile::CopyOp copy) { copy.usesTma() ? copyByTma(copy) : copyByThreads(copy); })
       .Case([&](tile::ExchangeOp exchange) {
         exchange.getBuffer() ? exchangeInGrid(exchange) : exchangeInCluster(exchange);

@@ -161,8 +161,8 @@ void KernelLowering::lower(tile::DotOp op) {
         a = ptx.input(descriptorOf(matrices.at(op.getA()), block * rowsAtOnce, step * stepColumns,
                                    op.getSideBySide() ? 0 : kWarpgroupRows));
       }
-      std::string matrixB = ptx.input(
-          descriptorOf(matrices.at(op.getB()), 0, step * stepColumns, op.getSideBySide() ? columns : 0));
+      std::string matrixB = ptx.input(descriptorOf(matrices.at(op.getB()), 0, step * stepColumns,
+                                                   op.getSideBySide() ? columns : 0));
       sums = ptx.emit(b, concat(opcode, " ", vectorOperand(names), ", ", a, ", ", matrixB, ", ",
                                 sums.empty() ? 0 : 1, ", ", modifiers, ";"));
     }

@@ -1,8 +1,6 @@
 // Matmuls, convolutions and attention.
 #include "Decompositions.h"
 
-#include <numeric>
-
 using namespace mlir;
 
 namespace kix::frontend {
@@ -75,6 +73,17 @@ struct Channels {
       return {body.outer[0], channel};
     return {body.outer[0], channel.floorDiv(outputs), channel % outputs};
   }
+
+  /// The op's result: the sums by channel, with the bias.
+  template <typename Op>
+  Value finish(Op op, Value sums, CoreBuilder &core) const {
+    if (!op.getBias() && shapeOf(sums) == shapeOf(op))
+      return core.convert(sums, op.getType());
+    return core.map(op.getType(), [&](Body &body) {
+      Indices indices = join(leadingIndices(body), ArrayRef(body.outer).drop_front(2));
+      return addBias(body, body.load(sums, indices), op.getBias(), body.outer[1]);
+    });
+  }
 };
 
 Value decompose(ConvOp op, CoreBuilder &core) {
@@ -95,148 +104,64 @@ Value decompose(ConvOp op, CoreBuilder &core) {
         AffineExpr channel = channels.group(body) * channels.outputs + channels.member(body);
         return body.read(op.getWeight(), join(channel, body.inner));
       });
-  if (!op.getBias() && shape == result)
-    return core.convert(sums, op.getType());
-  return core.map(op.getType(), [&](Body &body) {
-    Indices indices = join(channels.leadingIndices(body), ArrayRef(body.outer).drop_front(2));
-    return addBias(body, body.load(sums, indices), op.getBias(), body.outer[1]);
-  });
+  return channels.finish(op, sums, core);
 }
 
-/// One spatial dimension of a transposed convolution, in which input `i` and tap `k` add to
-/// position `u = i * stride + k * dilation` of the output with its padding.
+/// One spatial dimension of a transposed convolution, in which input `i` and tap `k` add to output
+/// `o = i * stride + k * dilation - padding`.
 ///
-/// With `k = phase + j * period`, that is `u = q * stride + phase * dilation` for
-/// `q = i + j * skip`. So the sum for `(phase, q)` is an ordinary convolution over `j`, and the
-/// phases, which read the same inputs, are further output channels of it.
+/// Term `j` of an output takes the input `o / stride + reach() - j`. Which tap joins the two, if
+/// any does, depends only on `j` and the phase `o mod stride`. So no product meets a zero put
+/// between inputs, and the convolution family leaves out those that meet no tap.
 struct TransposedAxis {
-  int64_t window, stride, dilation, padding, extent;
+  int64_t window, stride, dilation, padding;
 
-  int64_t common() const { return std::gcd(stride, dilation); }
-  int64_t period() const { return stride / common(); }
-  int64_t skip() const { return dilation / common(); }
+  int64_t reach() const { return (stride - 1 + padding) / stride; }
 
-  /// Phases that have equally many taps, and the range of `q` that reaches the output.
-  struct Run {
-    int64_t firstPhase, phases, taps, firstStep, steps;
-  };
-
-  /// At most two. Keeping them apart spares the products with taps that do not exist.
-  SmallVector<Run, 2> runs() const {
-    SmallVector<Run, 2> all;
-    auto add = [&](int64_t first, int64_t end, int64_t taps) {
-      int64_t low = llvm::divideCeilSigned(padding - (end - 1) * dilation, stride);
-      int64_t high = llvm::divideFloorSigned(extent - 1 + padding - first * dilation, stride);
-      low = std::max<int64_t>(low, 0);
-      if (first < end && taps > 0 && low <= high)
-        all.push_back({first, end - first, taps, low, high - low + 1});
-    };
-    add(0, window % period(), window / period() + 1);
-    add(window % period(), period(), window / period());
-    return all;
+  int64_t terms() const {
+    if (stride == 1)
+      return window;
+    return reach() + 1 - llvm::divideCeilSigned(padding - dilation * (window - 1), stride);
   }
 
-  /// The phase of a position `u` that `common()` divides.
-  AffineExpr phaseOf(AffineExpr u) const {
-    // Euclid's algorithm finds the inverse of skip modulo period.
-    int64_t inverse = 1, other = 0;
-    for (int64_t a = skip(), b = period(); b != 0; a = std::exchange(b, a % b))
-      inverse = std::exchange(other, inverse - a / b * other);
-    return (u.floorDiv(common()) * llvm::mod(inverse, period())) % period();
+  AffineExpr input(AffineExpr output, AffineExpr term) const {
+    return output.floorDiv(stride) + reach() - term * (stride == 1 ? dilation : 1);
   }
 
-  AffineExpr stepOf(AffineExpr u) const {
-    return (dilation == 1 ? u : u - phaseOf(u) * dilation).floorDiv(stride);
+  /// Outside the window if there is none.
+  AffineExpr tap(AffineExpr output, AffineExpr term) const {
+    if (stride == 1)
+      return term;
+    AffineExpr distance = output % stride + padding + (term - reach()) * stride;
+    return distance.floorDiv(dilation) + distance % dilation * (window + stride);
   }
-};
-
-/// Sums are [leading..., the phases of each run that has several..., steps...].
-class TransposedConvolution {
-public:
-  explicit TransposedConvolution(ConvTransposeOp op) : op(op) {
-    Shape weight = shapeOf(op.getWeight());
-    channels = {op.getGroups(), weight[0] / op.getGroups(), weight[1]};
-    for (size_t d = 0; d + 2 < weight.size(); ++d)
-      axes.push_back({weight[d + 2], op.getStride()[d], op.getDilation()[d], op.getPadding()[d],
-                      shapeOf(op)[d + 2]});
-  }
-
-  Value decompose(CoreBuilder &core) {
-    SmallVector<Part> parts(1);
-    for (const TransposedAxis &axis : axes)
-      for (const Part &shorter : std::exchange(parts, {}))
-        for (const TransposedAxis::Run &run : axis.runs())
-          parts.emplace_back(shorter).runs.push_back(run);
-    for (Part &part : parts)
-      part.sums = sum(part, core);
-
-    bool isStrided = llvm::any_of(axes, [](auto &axis) { return axis.stride > 1; });
-    if (!isStrided && !op.getBias() && channels.rank() == 2)
-      return core.convert(parts.front().sums, op.getType());
-    return core.map(op.getType(), [&](Body &body) {
-      Scalar value = body.constant(wideTypeOf(op.getType()), 0.0);
-      for (const Part &part : parts)
-        value = pick(part, body, value);
-      return addBias(body, value, op.getBias(), body.outer[1]);
-    });
-  }
-
-private:
-  struct Part {
-    SmallVector<TransposedAxis::Run, 3> runs;
-    Value sums;
-  };
-
-  Value sum(const Part &part, CoreBuilder &core) {
-    Shape shape = channels.leadingShape(shapeOf(op)[0]), extents{channels.inputs};
-    for (const auto &run : part.runs)
-      if (run.phases > 1)
-        shape.push_back(run.phases);
-    for (const auto &run : part.runs) {
-      shape.push_back(run.steps);
-      extents.push_back(run.taps);
-    }
-    auto input = [&](Body &body) {
-      Indices indices{body.outer[0], channels.input(body)};
-      ArrayRef<AffineExpr> steps = ArrayRef(body.outer).take_back(axes.size());
-      for (auto [d, run] : llvm::enumerate(part.runs))
-        indices.push_back(steps[d] + run.firstStep - body.inner[d + 1] * axes[d].skip());
-      return body.read(op.getInput(), indices);
-    };
-    auto weight = [&](Body &body) {
-      Indices indices{channels.input(body), channels.member(body)};
-      size_t next = channels.rank();
-      for (auto [d, run] : llvm::enumerate(part.runs)) {
-        AffineExpr phase = run.phases > 1 ? body.outer[next++] : body.fixed(0);
-        indices.push_back(phase + run.firstPhase + body.inner[d + 1] * axes[d].period());
-      }
-      return body.read(op.getWeight(), indices);
-    };
-    return core.products(channels.productClass(), op.getType(), shape, extents, input, weight);
-  }
-
-  /// The part's sum if the output element belongs to it, else `otherwise`.
-  Scalar pick(const Part &part, Body &body, Scalar otherwise) {
-    Indices indices = channels.leadingIndices(body), steps;
-    Conditions belongs;
-    for (auto [d, axis, run] : llvm::enumerate(axes, part.runs)) {
-      AffineExpr u = body.outer[d + 2] + axis.padding;
-      AffineExpr phase = axis.phaseOf(u) - run.firstPhase;
-      belongs.append({-(u % axis.common()), phase, run.phases - 1 - phase});
-      if (run.phases > 1)
-        indices.push_back(phase);
-      steps.push_back(axis.stepOf(u) - run.firstStep);
-    }
-    return select(body.inside(belongs), body.load(part.sums, join(indices, steps)), otherwise);
-  }
-
-  ConvTransposeOp op;
-  Channels channels;
-  SmallVector<TransposedAxis, 3> axes;
 };
 
 Value decompose(ConvTransposeOp op, CoreBuilder &core) {
-  return TransposedConvolution(op).decompose(core);
+  Shape weight = shapeOf(op.getWeight()), result = shapeOf(op);
+  Channels channels{op.getGroups(), weight[0] / op.getGroups(), weight[1]};
+  Shape shape = channels.leadingShape(result[0]), terms{channels.inputs};
+  shape.append(result.begin() + 2, result.end());
+  SmallVector<TransposedAxis, 3> axes;
+  for (size_t d = 0; d + 2 < weight.size(); ++d) {
+    axes.push_back({weight[d + 2], op.getStride()[d], op.getDilation()[d], op.getPadding()[d]});
+    terms.push_back(axes.back().terms());
+  }
+  Value sums = core.products(
+      channels.productClass(), op.getType(), shape, terms,
+      [&](Body &body) {
+        Indices indices{body.outer[0], channels.input(body)};
+        for (auto [d, axis] : llvm::enumerate(axes))
+          indices.push_back(axis.input(body.outer[channels.rank() + d], body.inner[d + 1]));
+        return body.read(op.getInput(), indices);
+      },
+      [&](Body &body) {
+        Indices indices{channels.input(body), channels.member(body)};
+        for (auto [d, axis] : llvm::enumerate(axes))
+          indices.push_back(axis.tap(body.outer[channels.rank() + d], body.inner[d + 1]));
+        return body.read(op.getWeight(), indices);
+      });
+  return channels.finish(op, sums, core);
 }
 
 Scalar maskScore(AttentionOp op, Body &body, Scalar score) {

@@ -12,7 +12,7 @@ constexpr StringLiteral kKeyWords[] = {"map",   "fold",     "prefix", "contract"
                                        "scale", "unrolled", "output", "state",    "updates",
                                        "folds", "mean",     "spread", "part",     "offset"};
 constexpr StringLiteral kFlags[] = {"chain", "half",     "hoist", "inline", "join",
-                                    "parts", "resident", "rows",  "whole"};
+                                    "parts", "resident", "rows",  "whole",  "windows"};
 
 } // namespace
 

@@ -200,6 +200,10 @@ void inlineShortFolds(ProblemOp problem, GraphChoices &choices) {
     FusedOp reader = soleContractionReading(folds);
     if (!reader || !givesPlainRows(folds))
       continue;
+    // The one family that folds a convolution's result takes no folds in its operands.
+    if (reader.getKind() == RegionKind::ContractFolds &&
+        (*reader.getOps<ContractOp>().begin()).getProductClass() == ProductClass::Convolution)
+      continue;
     auto first = cast<FoldOp>(folds.getBody().front().front());
     bool pays = paysToInline(first, *reader.getOps<ContractOp>().begin());
     if (choices.flag(first, "inline", pays, /*isClose=*/pays))

@@ -51,7 +51,12 @@ double bytesReadBy(MapOp map) {
 double evaluationsOf(Region &body) {
   if (!isa<ContractOp>(body.getParentOp()))
     return static_cast<double>(productOf(iterationShapeOf(body)));
-  return static_cast<double>(distinctPointsOf(body)) *
+  // A convolution evaluates its input once for all taps, but for a tile's halo.
+  auto contract = cast<ContractOp>(body.getParentOp());
+  bool isConvolved =
+      contract.getProductClass() == ProductClass::Convolution && &body == &contract.getLhs();
+  auto taps = static_cast<double>(isConvolved ? productOf(contract.getExtents().drop_front()) : 1);
+  return static_cast<double>(distinctPointsOf(body)) / std::max(taps / 1.5, 1.0) *
          static_cast<double>(llvm::divideCeil(reuseOf(body), kContractionTile));
 }
 

@@ -1,6 +1,7 @@
 // Exact rewrites that a schedule may choose.
 #include "BodyBuilder.h"
 #include "Folds.h"
+#include "Pools.h"
 
 #include "kix/Dialect/Kix/Combine.h"
 #include "kix/Transforms/Graph.h"
@@ -324,7 +325,9 @@ bool shouldUnroll(Operation *op, GraphChoices &choices) {
   if (auto fold = dyn_cast<FoldOp>(op)) {
     if (terms == 1 || fold.getCombiner() > Combiner::Min)
       return terms == 1;
-  } else if (std::min(reuseOf(op->getRegion(0)), reuseOf(op->getRegion(1))) > 1) {
+  } else if (reuseOf(op->getRegion(0)) > 1 &&
+             (reuseOf(op->getRegion(1)) > 1 ||
+              cast<ContractOp>(op).getProductClass() == ProductClass::Convolution)) {
     // Only where tensor cores would idle, as in a depthwise convolution.
     return false;
   }
@@ -357,6 +360,8 @@ void rewriteGraph(ProblemOp problem, GraphChoices &choices) {
     simplifyGraph(problem);
 
   for (Operation &op : llvm::make_early_inc_range(*problem.getBody())) {
+    if (auto fold = dyn_cast<FoldOp>(op); fold && exposeWindows(fold, choices))
+      continue;
     if (isa<FoldOp, ContractOp>(op) && shouldUnroll(&op, choices)) {
       unroll(&op);
       changed = true;

@@ -70,6 +70,9 @@ LogicalResult derivePending(AwaitOp await) {
     return await.emitOpError("has its result used, but a later dot adds to it");
   DenseSet<Value> visiting;
   await.setPending(commitsSince(await.getFuture(), await, visiting));
+  // ptxas forgets a wait that a laxer one follows at once.
+  if (auto previous = dyn_cast_or_null<AwaitOp>(await->getPrevNode()))
+    await.setPending(std::min(*await.getPending(), *previous.getPending()));
   return success();
 }
 

@@ -46,14 +46,26 @@ kix.problem @batch_norm_splits_around_its_statistics version 1 {
   kix.output %y
 }
 
-// CHECK-LABEL: @prologue_is_not_repeated_for_every_tap
+// CHECK-LABEL: @prologue_serves_every_tap
+//   CHECK-NOT:   kix.fused map
+//       CHECK:   kix.contract
+//       CHECK:     math.erf
+kix.problem @prologue_serves_every_tap version 1 {
+  %x = kix.input f32[64, 8, 128, 128]
+  %w = kix.input f32[16, 8, 3, 3]
+  %active = kix.elementwise gelu(%x)
+  %y = kix.conv(%active, %w)
+  kix.output %y
+}
+
+// CHECK-LABEL: @prologue_is_not_repeated_for_many_tiles
 //       CHECK:   %[[ACTIVE:.+]] = kix.fused map
 //       CHECK:   kix.contract
 //  CHECK-NEXT:     kix.read %[[ACTIVE]]
 //  CHECK-NEXT:     kix.emit
-kix.problem @prologue_is_not_repeated_for_every_tap version 1 {
+kix.problem @prologue_is_not_repeated_for_many_tiles version 1 {
   %x = kix.input f32[64, 8, 128, 128]
-  %w = kix.input f32[16, 8, 3, 3]
+  %w = kix.input f32[512, 8, 3, 3]
   %active = kix.elementwise gelu(%x)
   %y = kix.conv(%active, %w)
   kix.output %y

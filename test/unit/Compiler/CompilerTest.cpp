@@ -70,7 +70,8 @@ INSTANTIATE_TEST_SUITE_P(Compiler, EveryProblemIn,
                          testing::Values("problems/contractions.mlir", "problems/data.mlir",
                                          "problems/elementwise.mlir", "problems/reductions.mlir",
                                          "compiler/fusion.mlir", "compiler/families.mlir",
-                                         "compiler/folds.mlir", "compiler/long-rows.mlir"));
+                                         "compiler/folds.mlir", "compiler/long-rows.mlir",
+                                         "compiler/convolutions.mlir"));
 
 TEST(Compiler, GraphChoicesKeepResults) {
   const std::pair<const char *, Json> choices[] = {
@@ -128,6 +129,50 @@ TEST(Compiler, KnobsKeepResults) {
       CompileOptions options{{{"n", length}}};
       options.gpu.sms = 5;
       EXPECT_TRUE(isRight(problem, options, withKnobs(problem, options, knobs)));
+    }
+  }
+}
+
+TEST(Compiler, ConvolutionKnobsKeepResults) {
+  struct Trial {
+    int64_t length;
+    Precision precision;
+    Knobs knobs;
+  };
+  const Trial trials[] = {{70,
+                           Precision::Eager,
+                           {{"crew", "side_by_side"},
+                            {"strip", 32},
+                            {"tile_positions", 32},
+                            {"fold_y", 2},
+                            {"phase_axes", 2},
+                            {"stage_channels", 8},
+                            {"stages", 2}}},
+                          {38,
+                           Precision::Eager,
+                           {{"crew", "two_ctas"},
+                            {"strip", 128},
+                            {"tile_positions", 256},
+                            {"tile_channels", 32},
+                            {"fold_y", 2},
+                            {"fold_z", 2},
+                            {"phase_axes", 3}}},
+                          {6,
+                           Precision::Fp32,
+                           {{"crew", "stacked"},
+                            {"strip", 0},
+                            {"loader_warps", 4},
+                            {"phase_axes", 0},
+                            {"shifted_axes", 1},
+                            {"staged_axes", 1},
+                            {"stage_channels", 4}}}};
+  for (const Problem &problem : problemsIn("compiler/convolutions.mlir")) {
+    for (const auto &[length, precision, knobs] : trials) {
+      CompileOptions options{{{"n", length}}, precision};
+      options.gpu.sms = 2;
+      Schedule schedule = withKnobs(problem, options, knobs);
+      EXPECT_THAT(toJson(schedule).dump(), HasSubstr("\"convolution\"")) << problem.name();
+      EXPECT_TRUE(isRight(problem, options, schedule));
     }
   }
 }

@@ -1,0 +1,49 @@
+#pragma once
+
+#include "Tiling.h"
+
+#include "../Contraction/Emission.h"
+
+namespace kix::convolution {
+
+using contraction::Builder;
+using contraction::Values;
+
+/// Where a job lies. Its expressions take the job as symbol 0.
+struct JobPlace {
+  JobPlace(const Tiling &tiling, mlir::MLIRContext *context);
+
+  /// Each axis's step at a position of the tile.
+  Indices stepsAt(mlir::AffineExpr position) const;
+
+  const Tiling &tiling;
+  mlir::AffineExpr group;
+  /// In `Tiling::places`.
+  Indices place;
+  /// In `Filters::jobShape`, as one number and as digits.
+  mlir::AffineExpr part;
+  Indices partDigits;
+};
+
+/// Which of a tile's channels, and which phase along each axis, a row of the weights stands for.
+struct FilterRow {
+  FilterRow(const Filters &filters, mlir::AffineExpr row);
+
+  /// Eight rows hold channels that lie far apart, and so are mostly aligned alike in the output.
+  static mlir::AffineExpr channelAt(const Filters &filters, mlir::AffineExpr eight,
+                                    mlir::AffineExpr inEight);
+
+  mlir::AffineExpr eight;
+  mlir::AffineExpr inEight;
+  /// In rows that only pad the last block, the last one runs past the tile's phases.
+  Indices phases;
+};
+
+void emitConvolution(TileProgram &program, const KernelRegion &region, const Tiling &tiling,
+                     const Gpu &gpu);
+
+/// Takes a job's sums, by block and then span, through the region's epilogue to memory.
+void emitEpilogue(TileProgram &program, const KernelRegion &region, const JobPlace &place,
+                  mlir::Value job, mlir::ValueRange sums);
+
+} // namespace kix::convolution
