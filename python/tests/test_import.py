@@ -59,8 +59,8 @@ def test_settings_reach_derived_variables_and_nothing_is_allocated(model_file, r
     out = tmp_path / "new" / "problem.mlir"
     assert run(model_file(), "-o", out, "--set=batch_size=500000", "--set=width=1000000") == (0, "")
     text = out.read_text()
-    assert "axes(batch_size = 500000, length = 1000000)" in text
-    assert '"fc.weight" f32[1000000, 1000000] uniform(' in text
+    assert "axes(batch_size = 500000, length = 1000000, width = 1000000)" in text
+    assert '"fc.weight" f32[width, width] uniform(' in text
 
 
 def test_axes_hold_at_other_values(model_file):
@@ -71,6 +71,20 @@ def test_axes_hold_at_other_values(model_file):
         file = ModelFile(path, {"batch_size": batch_size, "length": length})
         settings = [f"batch_size={batch_size}", f"length={length}"]
         compare(file.model(), file.inputs(), imported, functools.partial(reference, axes=settings))
+
+
+def test_the_width_of_a_large_model_is_an_axis(model_file):
+    path = model_file("self.fc(x).unflatten(2, (4, -1))[..., : width // 8] / width**0.5")
+    imported = import_file(ModelFile(path, {"width": 4096}))
+    assert "(0.015625 * sqrt(4096 / width))" in imported.text
+    file = ModelFile(path, {"width": 24})
+    runner = functools.partial(reference, axes=["width=24"])
+    compare(file.model(), file.inputs(), imported, runner)
+
+
+@pytest.mark.parametrize("forward", ["x + (width > 9)", "x + width % 1000", "x + (width + 1)"])
+def test_a_width_that_the_trace_follows_oddly_is_no_axis(model_file, forward):
+    assert "width" not in import_file(ModelFile(model_file(forward), {"width": 4096})).text
 
 
 @pytest.mark.parametrize(

@@ -17,12 +17,16 @@ from torch.utils._pytree import tree_leaves
 
 from kix.importer.axes import InputAxes
 from kix.importer.initializers import FillRecorder
+from kix.importer.problem import UnsupportedError
 from kix.importer.tracing import Imported, import_module
 from kix.importer.translator import users_line
+from kix.importer.widths import with_width_axes
 
 _ENTRY_POINTS = ("Model", "get_inputs", "get_init_inputs")
 _RESERVED = ("inf", "nan", "none", "true", "false")
 _GLOBAL_LOADS = ("LOAD_GLOBAL", "LOAD_NAME")
+# Widths cost a trace each. They are needed where weights alone would make a check slow.
+_MANY_WEIGHTS, _FEW_LINES, _LEAST_WIDTH = 2**22, 100, 32
 
 
 class ModelFileError(Exception):
@@ -112,6 +116,29 @@ class ModelFile:
                 found |= {f"{name}_{i}": n for i, n in enumerate(value) if type(n) is int}
         return found
 
+    def changed(self, settings: Mapping[str, Any]) -> "ModelFile":
+        return ModelFile(self.path, self.settings | dict(settings), self._edit)
+
+    def widths(self) -> dict[str, int]:
+        """The large variables that follow no other. None, if the file might branch on them."""
+        nodes = list(ast.walk(self._tree))
+        asserted = {inner for n in nodes if isinstance(n, ast.Assert) for inner in ast.walk(n)}
+        for node in set(nodes) - asserted:
+            if isinstance(node, ast.Compare | ast.Mod) or getattr(node, "id", None) in (
+                "min",
+                "max",
+            ):
+                return {}
+        integers = self.integers()
+        found = {
+            name: n for name, n in integers.items() if n >= _LEAST_WIDTH and _can_name_axis(name)
+        }
+        for name in list(found):
+            with contextlib.suppress(ModelFileError):
+                moved = self.changed({name: 2 * integers[name]}).integers()
+                found = {k: n for k, n in found.items() if k == name or moved.get(k) == n}
+        return found
+
     def init_inputs(self) -> list[Any]:
         with self._running():
             return list(self.namespace["get_init_inputs"]())
@@ -153,7 +180,7 @@ class ModelFile:
         integers = self.integers()
         axes: list[dict[int, str]] = [{} for _ in self._input_shapes]
         for name in integers:
-            if name.isascii() and name not in _RESERVED:
+            if _can_name_axis(name):
                 # First with the variables that follow it, and else with those held still.
                 for position, dimension in self._extents(name, {}) or self._extents(name, integers):
                     axes[position].setdefault(dimension, name)
@@ -163,7 +190,7 @@ class ModelFile:
         """The inputs' dimensions that equal a variable, if changing it changes nothing else."""
         value = self.integers()[name]
         try:
-            other = ModelFile(self.path, self.settings | held | {name: value + 1}, self._edit)
+            other = self.changed(held | {name: value + 1})
             if other._all_but_shapes != self._all_but_shapes:
                 return []
             shapes = zip(self._input_shapes, other._input_shapes, strict=True)
@@ -176,6 +203,10 @@ class ModelFile:
         except (ModelFileError, ValueError):
             return []
         return list(changes) if set(changes.values()) == {(value, value + 1)} else []
+
+
+def _can_name_axis(name: str) -> bool:
+    return name.isascii() and name not in _RESERVED
 
 
 def _global_names(definition: ast.stmt) -> set[str]:
@@ -203,16 +234,12 @@ def _construct(file: ModelFile, recorder: FillRecorder) -> tuple[torch.nn.Module
     return build(file.model), build(file.inputs)
 
 
-def import_file(file: ModelFile, *, with_axes: bool = True, training: bool = True) -> Imported:
-    """Imports at any size without allocating. Raises ModelFileError or UnsupportedError."""
+def _import(file: ModelFile, input_axes: InputAxes | None, training: bool) -> tuple[Imported, int]:
+    """Also gives the number of weights."""
     recorder = FillRecorder()
     with torch.random.fork_rng(devices=[]):
         model, inputs = _construct(file, recorder)
-        try:
-            input_axes = file.input_axes() if with_axes else None
-        except ModelFileError:
-            input_axes = None
-    return import_module(
+    imported = import_module(
         model if training else model.eval(),
         inputs,
         name=file.path.stem,
@@ -220,3 +247,24 @@ def import_file(file: ModelFile, *, with_axes: bool = True, training: bool = Tru
         fill_of=recorder.fill_or_range_of,
         with_changed_inputs=False,
     )
+    return imported, sum(parameter.numel() for parameter in model.parameters())
+
+
+def import_file(file: ModelFile, *, with_axes: bool = True, training: bool = True) -> Imported:
+    """Imports at any size without allocating. Raises ModelFileError or UnsupportedError."""
+    input_axes = None
+    with contextlib.suppress(ModelFileError), torch.random.fork_rng(devices=[]):
+        input_axes = file.input_axes() if with_axes else None
+    imported, weights = _import(file, input_axes, training)
+
+    def reimport(settings: Mapping[str, int]) -> str | None:
+        with contextlib.suppress(ModelFileError, UnsupportedError):
+            return _import(file.changed(settings), input_axes, training)[0].text
+        return None
+
+    is_worth_traces = weights >= _MANY_WEIGHTS and imported.text.count("\n") <= _FEW_LINES
+    if input_axes is not None and is_worth_traces:
+        named = {axis for dimensions in input_axes for axis in dimensions.values()}
+        widths = {name: n for name, n in file.widths().items() if name not in named}
+        imported.text = with_width_axes(imported.text, widths, reimport)
+    return imported

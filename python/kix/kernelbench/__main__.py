@@ -20,6 +20,7 @@ from kix.kernelbench.stages import STAGES, Problem, Result
 from kix.toolchain import ToolError
 
 _FOLDERS = ("full", "cases", "small", "results")
+_USUAL_STAGES = set(STAGES) - {"check-schedule"}  # That one takes hours.
 
 
 def _attempt(stage: Callable[[], Result]) -> Result:
@@ -136,7 +137,7 @@ def main(argv: list[str] | None = None) -> int:
         parser.error("--timeout and --budget must be positive")
     names = set(options.problems or "123")
     chosen = [problem for problem in problems if {problem.key, str(problem.level)} & names]
-    stages = [name for name in STAGES if name in (options.stage or STAGES)]
+    stages = [name for name in STAGES if name in (options.stage or _USUAL_STAGES)]
 
     torch.set_num_threads(1)  # A forked process must inherit no thread pool.
     try:

@@ -16,6 +16,7 @@ import torch
 from kix.importer import ModelFile, import_file, import_module
 from kix.kernelbench.comparison import (
     Expectation,
+    MismatchError,
     has_convolutions,
     simulate,
 )
@@ -126,6 +127,16 @@ def _check(precision: str, problem: Problem) -> Result:
     return {"relative_l2": expectation.judge(results, precision)}
 
 
+def _check_schedule(problem: Problem) -> Result:
+    """The full-size schedule, by kix-tune's checks of structure and arithmetic."""
+    schedule = f"--schedule={problem.case / 'schedule.json'}"
+    text = run_tool("kix-tune", "check", problem.full, schedule, "--device=sim", "--json")
+    (problem.case / "check.json").write_text(text)
+    if (report := json.loads(text))["status"] != "passed":
+        raise MismatchError(f"{report['status']}: {report['reason']}")
+    return {}
+
+
 @cache
 def _digest_of_tool(name: str) -> bytes:
     return hashlib.sha256(find_tool(name).read_bytes()).digest()
@@ -160,4 +171,7 @@ STAGES = {
     "reduce": Stage(_reduce, None, lambda p: [p.source]),
     "check": _check_stage("eager"),
     "check-fp32": _check_stage("fp32"),
+    "check-schedule": Stage(
+        _check_schedule, "compile", lambda p: [p.full, p.case / "schedule.json"], ["kix-tune"]
+    ),
 }

@@ -172,7 +172,8 @@ def summary(rows: Sequence[Row]) -> str:
         statuses = [row.get(stage) for row in rows]
         failed = [row["problem"] for row in rows if row.get(stage) == "failed"]
         line = f"{stage}: {statuses.count('passed')} of {len(rows) - statuses.count('same')} pass"
-        lines.append(line + (f"; {' '.join(failed)} fail" if failed else ""))
+        line += f"; {' '.join(failed)} fail" if failed else ""
+        lines.append(line + (f"; {statuses.count(None)} not run" if None in statuses else ""))
     if weak := [row["problem"] for row in rows if row.get("weak")]:
         lines.append(f"Weak checks: {' '.join(weak)}")
     if compiled := [row for row in rows if "compile_s" in row]:
