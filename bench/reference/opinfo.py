@@ -7,6 +7,7 @@ An operator counts as taken if the importer accepts any of its samples.
 """
 
 import argparse
+import re
 import sys
 import warnings
 from collections import Counter
@@ -24,11 +25,24 @@ from kix.kernelbench.comparison import MismatchError, compare
 LARGEST_SAMPLE = 20_000
 # Their results are arbitrary, random or depend on strides, which a problem does not have.
 UNDEFINED = ("empty", "rand", "dropout", "as_strided", "resize", "bernoulli", "normal_", "uniform")
+RANDOM = ("cauchy", "exponential", "geometric", "nn.functional.rrelu")
+# The truth never rounds to a 16-bit type; and it takes pi in f32, so a sine of it is not quite 0.
+ROUNDED_OTHERWISE = ("half", "bfloat16", "signal.windows.hann")
+TO_INTEGERS = ("byte", "char", "short", "int", "long")
 
 
 def tensors_of(sample: Any) -> list[torch.Tensor]:
     leaves = pytree.tree_leaves((sample.input, sample.args, sample.kwargs))
     return [leaf for leaf in leaves if torch.is_tensor(leaf)]
+
+
+def may_differ(op: Any, sample: Any) -> bool:
+    """Random numbers, which of equal elements is chosen, and infinity as an integer."""
+    if sample.kwargs.get("dropout_p") or op.name in RANDOM + ROUNDED_OTHERWISE:
+        return True
+    if op.name in ("topk", "kthvalue"):
+        return sample.input.unique().numel() < sample.input.numel()
+    return op.name in TO_INTEGERS and not sample.input.isfinite().all()
 
 
 def runs_in_pytorch(op: Any, sample: Any) -> bool:
@@ -76,6 +90,8 @@ def verdict_of(op: Any, samples: Sequence[Any]) -> tuple[str, str]:
     except MismatchError as error:
         return "different", str(error)
     except Exception as error:
+        if re.search(r"run-reference: error: .*' op (expects|cannot)", str(error)):
+            return "refused", str(error)
         return "failed", f"{type(error).__name__}: {error}"
     return "equal", ""
 
@@ -87,6 +103,8 @@ def check(op: Any, samples: Sequence[Any]) -> Counter[str]:
     if len(samples) > 1:
         half = len(samples) // 2
         return check(op, samples[:half]) + check(op, samples[half:])
+    if may_differ(op, samples[0]):
+        return Counter(["may differ"])
     if verdict != "refused":
         print(
             f"{op.full_name} {verdict}: {reason[:200]}\n  {samples[0].summary()[:400]}", flush=True

@@ -61,6 +61,14 @@ void allowNonFinite(Expected &expected, const HostTensor &poisoned, const HostTe
   }
 }
 
+/// The policy's result, with the value that skipping zero terms gives wherever it is not finite.
+HostTensor finiteWherePossible(HostTensor policy, const HostTensor &skipping) {
+  for (int64_t i = 0; i < policy.elements(); ++i)
+    if (double value = skipping.at(i); !std::isfinite(policy.at(i)) && std::isfinite(value))
+      policy.store(i, {&value, 1});
+  return policy;
+}
+
 std::string weaknessOf(const Expected &expected) {
   const HostTensor &truth = expected.truth;
   int64_t elements = truth.elements();
@@ -167,14 +175,18 @@ Expectation expect(const Graph &graph, HostTensors inputs, Precision precision) 
     Expected &expected = expectation.results[name];
     expected.truth = narrowed(std::move(truth), expected.policy.dtype);
   }
+  HostTensors policySkipping;
   if (metNonFinite) {
+    policySkipping = run({.policy = precision, .nonFinite = NonFinite::ZeroCancels});
     HostTensors poisoned = run({.nonFinite = NonFinite::BecomesNan});
     HostTensors skipping = run({.nonFinite = NonFinite::ZeroCancels});
     for (auto &[name, expected] : expectation.results)
       allowNonFinite(expected, poisoned.at(name), skipping.at(name));
   }
   for (auto &[name, expected] : expectation.results) {
-    expected.policyDistance = expected.distanceOf(expected.policy);
+    expected.policyDistance =
+        metNonFinite ? expected.distanceOf(finiteWherePossible(expected.policy, policySkipping.at(name)))
+                     : expected.distanceOf(expected.policy);
     expected.weakness = weaknessOf(expected);
   }
   return expectation;

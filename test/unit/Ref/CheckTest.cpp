@@ -240,6 +240,23 @@ TEST(Check, ExcusesOnlyWhatANonFiniteInputReachesThroughAContraction) {
   EXPECT_EQ(giving(unary("relu", {2, 2}), 0, NAN), "non-finite");
 }
 
+TEST(Check, AllowsThePolicysRoundingWhereZeroTermsAreSkipped) {
+  // out = 0 * inf + a * a, which F16 cannot hold exactly.
+  constexpr double kFactor = 1.5 + 0x1p-10;
+  GraphBuilder builder;
+  Graph graph = builder.finish({builder.op("matmul", {builder.input({1, 2}, DType::F16), builder.input({2, 1}, DType::F16)})});
+  CheckOptions options{.examples = {{{"input_1", HostTensor::of(DType::F16, {1, 2}, Values{INFINITY, kFactor})},
+                                     {"input_2", HostTensor::of(DType::F16, {2, 1}, Values{0, kFactor})}}}};
+  auto giving = [&](double value) {
+    return clause(checked(graph, [&](HostTensors &buffers) {
+      if (std::isinf(buffers["input_1"].at(0)))
+        set(buffers["out"], 0, value);
+    }, options));
+  };
+  EXPECT_EQ(giving(kFactor * kFactor), "");
+  EXPECT_EQ(giving(kFactor * kFactor * 1.01), "relative-l2");
+}
+
 TEST(Check, ServesSeveralCandidates) {
   Graph graph = unary("tanh");
   FakeProgram right(graph, leave), wrong(graph, [](HostTensors &buffers) { scale(buffers["out"], 2); });

@@ -27,6 +27,7 @@ TEST(Json, RefusesDuplicateKeysAndDeepNesting) {
   EXPECT_EQ(parseJson(R"({"a": {"a": 1}, "b": {"a": 2}})", "f")["b"]["a"], 2);
   EXPECT_THAT([] { parseJson(R"({"a": 1, "a": 2})", "f"); },
               ThrowsMessage<InputError>("f:1: duplicate key \"a\""));
+  EXPECT_EQ(parseJson(R"({"a": "\"}[:", "b": ["a", "a"]})", "f")["a"], "\"}[:");
   EXPECT_THAT([] { parseJson(std::string(1000, '['), "f"); },
               ThrowsMessage<InputError>(HasSubstr("nested")));
   EXPECT_THAT([] { parseJson("{\n,", "f"); }, ThrowsMessage<InputError>(HasSubstr("line 2")));
