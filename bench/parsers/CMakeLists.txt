@@ -12,6 +12,6 @@ function(kix_parser_fuzzer name)
 endfunction()
 
 set(parsers Support/Json Support/Limits Program/Schedule Records/Digest Records/Import
-  Records/KernelBench Records/Manifest Records/Ranking Records/Rules Records/Run Records/Yaml)
+  Records/Rules Records/Run Records/Yaml)
 list(TRANSFORM parsers REPLACE ".+" "${PROJECT_SOURCE_DIR}/lib/\\0.cpp")
 kix_parser_fuzzer(kix-fuzz-documents SOURCES Documents.cpp ${parsers} USES KixRecords)
