@@ -72,6 +72,8 @@ bool findTaps(Residence &found, MapOp map) {
   Value source = found.foldRead.getSource();
   found.taps = llvm::filter_to_vector(map.getBody().getOps<ReadOp>(),
                                       [&](ReadOp read) { return read.getSource() == source; });
+  if (found.taps.empty())
+    return false;
   found.tapOffset = getAffineConstantExpr(0, map.getContext());
   if (found.taps.size() > 1) {
     std::optional<Stencil> stencil = Stencil::around(found.taps[0]);

@@ -18,3 +18,14 @@ kix.problem @softmax_of_huge_products version 1 {
   kix.output %y
 }
 // with {"precision": "eager", "sms": 132, "schedule": {}}
+
+// The map after the fold does not read the fold's input, which crashed the resident family.
+kix.problem @sum_scales_another_tensor version 1 {
+  %x = kix.input f32[300]
+  %weight = kix.parameter "weight" f32[1, 5] uniform(-1, 1)
+  %sum = kix.reduction sum(%x, axes = 0)
+  %one = kix.reshape(%sum, shape = [1, 1])
+  %y = kix.matmul(%one, %weight)
+  kix.output %y
+}
+// with {"precision": "eager", "sms": 132, "schedule": {}}
