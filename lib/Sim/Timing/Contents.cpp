@@ -47,12 +47,23 @@ void Contents::restart(int64_t newCopies, bool last) {
   comesLast = last;
 }
 
+void Contents::divideAmongQueues() {
+  queues.clear();
+  for (auto [address, count] : counters)
+    ++queues[find(address)->id];
+}
+
+int64_t Contents::copiesOf(const Allocation &allocation) const {
+  auto found = queues.find(allocation.id);
+  return found == queues.end() ? copies : std::max<int64_t>(1, copies / found->second);
+}
+
 void Contents::read(const Allocation &allocation, uint64_t offset, void *to, size_t bytes,
                     const Instruction &instruction) {
   const Buffer &buffer = *buffers[allocation.id];
   auto *out = static_cast<uint8_t *>(to);
   if (counts(instruction)) {
-    lastRead = counters[allocation.address + offset] + (comesLast ? copies - 1 : 0);
+    lastRead = counters[allocation.address + offset] + (comesLast ? copiesOf(allocation) - 1 : 0);
     std::memcpy(to, &lastRead, bytes);
   } else if (isFloat(buffer.dtype)) {
     uint64_t one = bitsOfOne(buffer.dtype);
@@ -73,7 +84,7 @@ void Contents::write(const Allocation &allocation, uint64_t offset, const void *
   std::memcpy(&updated, from, bytes);
   // A counter that wraps by itself does so only when no CTA needs it any more.
   uint64_t step = instruction.combine == Combine::Inc ? 1 : updated - lastRead;
-  counters[allocation.address + offset] += step * copies;
+  counters[allocation.address + offset] += step * copiesOf(allocation);
 }
 
 } // namespace kix::sim::timing

@@ -14,6 +14,8 @@ public:
   /// Starts a run in which each simulated atomic stands for `copies` of them. With `comesLast`, it
   /// sees the others' increments before its own.
   void restart(int64_t copies, bool comesLast);
+  /// Takes the counters touched so far as queues among which the grid's CTAs are divided.
+  void divideAmongQueues();
   /// By Allocation::id.
   const std::vector<double> &sizes() const { return bytesById; }
 
@@ -23,9 +25,12 @@ public:
              const Instruction &instruction) override;
 
 private:
+  int64_t copiesOf(const Allocation &allocation) const;
+
   std::vector<const Buffer *> buffers;
   std::vector<double> bytesById;
   std::unordered_map<uint64_t, uint64_t> counters;
+  std::map<uint32_t, int64_t> queues; ///< By Allocation::id.
   int64_t copies = 1;
   bool comesLast = false;
   uint64_t lastRead = 0;

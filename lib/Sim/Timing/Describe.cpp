@@ -96,7 +96,8 @@ void Tracer::describeShared(State &state, const Instruction &in, const LaneAddre
     constexpr int kRetryLoopPasses = 24;
     access.banks.passes *= kRetryLoopPasses;
   }
-  access.bytes = std::popcount(lanes) * bytes;
+  // Data crosses to another CTA a line at a time.
+  access.bytes = (access.banks.passes - access.banks.conflicts) * kLineBytes;
 }
 
 void Tracer::describeGlobal(State &state, const Instruction &in, const LaneAddresses &addresses,
@@ -152,6 +153,11 @@ void Tracer::describeMemory(State &state, const Instruction &in, Access &access)
     return describeShared(state, in, addresses, rows, 16, access);
   }
   int bytes = in.op == Op::Prefetch ? 1 : in.count * bitsOf(in.type) / 8;
+  if (int joined = plan.lowering.folding.joinedBytes(in); joined > bytes) {
+    bytes = joined;
+    for (uint64_t &address : addresses)
+      address &= ~uint64_t(joined - 1);
+  }
   Space space = in.space;
   if (space == Space::Generic)
     space = spaceOf(addresses[std::countr_zero(access.lanes)]);

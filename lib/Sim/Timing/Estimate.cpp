@@ -112,7 +112,9 @@ Estimate estimate(const Program &program, const EstimateOptions &options) {
     if (std::ranges::binary_search(series->sampled, place)) {
       KernelPlan &plan =
           plans.try_emplace(launch.kernel, kernel, card, grid.launch, keptRolled).first->second;
-      TimedLaunch timed = timeLaunch(card, plan, grid, contents, reuse, budget, options.timeline);
+      TimedLaunch timed =
+          timeLaunch(card, plan, grid, contents, reuse,
+                     {budget, series->launches.size() > series->sampled.size(), options.timeline});
       estimate.launches.push_back(std::move(timed.estimate));
       series->traffic = std::move(timed.traffic);
     } else {

@@ -18,10 +18,57 @@ bool isInConstantBank(Special special) {
          special >= Special::DynamicSharedSize;
 }
 
+constexpr int kWidestAccessBits = 4;
+
+/// For each register, how many of its low four bits are known to be zero.
+std::vector<uint8_t> findAlignments(const Kernel &kernel) {
+  std::vector<uint8_t> zeros(kernel.registerCount, kWidestAccessBits);
+  for (const Preset &preset : kernel.presets)
+    zeros[preset.target.id] =
+        preset.special < Special::StaticShared ? 0 : std::countr_zero(preset.detail | 16);
+  auto zerosAfter = [&](const Instruction &in) -> int {
+    auto of = [&](size_t index) -> int {
+      const Operand &source = in.sources[index];
+      return source.isVariable() ? zeros[source.id] : std::countr_zero(source.value | 16);
+    };
+    if (isFloat(in.type) || in.mode == Mode::Hi)
+      return 0;
+    switch (in.op) {
+    case Op::Mov:
+    case Op::Cvta:
+      return of(0);
+    case Op::Add:
+    case Op::Sub:
+    case Op::Or:
+    case Op::Xor:
+    case Op::Selp:
+      return std::min(of(0), of(1));
+    case Op::And:
+      return std::max(of(0), of(1));
+    case Op::Shl:
+      return of(0) + (isLiteral(in.sources[1]) ? int(in.sources[1].value % 64) : 0);
+    case Op::Mul:
+      return of(0) + of(1);
+    case Op::Mad:
+      return std::min(of(0) + of(1), of(2));
+    default:
+      return 0;
+    }
+  };
+  for (bool changed = true; std::exchange(changed, false);)
+    for (const Instruction &in : kernel.code)
+      for (uint32_t id : in.writes)
+        if (int known = zerosAfter(in); known < zeros[id]) {
+          zeros[id] = known;
+          changed = true;
+        }
+  return zeros;
+}
+
 } // namespace
 
 Folding::Folding(const Flow &flow)
-    : flow(flow), fates(flow.kernel.code.size()), absorbs(fates.size()),
+    : flow(flow), fates(flow.kernel.code.size()), joins(fates.size()), absorbs(fates.size()),
       varies(flow.kernel.registerCount), constant(varies.size()), words(varies.size()) {
   findUniformRegisters();
   for (const Instruction &in : flow.kernel.code) {
@@ -32,6 +79,42 @@ Folding::Folding(const Flow &flow)
       // A merged offset or extension lives on only as its source.
       if (fates[in.index] != Fate::Merged || isCopy(in))
         words[result.id] = result.bytes / 4;
+    }
+  }
+  std::vector<uint8_t> alignments = findAlignments(flow.kernel);
+  for (const Block &block : flow.blocks)
+    joinLoads(block, alignments);
+}
+
+/// Shared loads that together cover an aligned 8 or 16 bytes become one.
+void Folding::joinLoads(const Block &block, const std::vector<uint8_t> &alignments) {
+  for (int bytes : {16, 8}) {
+    // By the stores so far, the base and the piece: the bytes covered, and the loads.
+    std::map<std::tuple<int, uint32_t, int64_t>, std::pair<uint32_t, std::vector<uint32_t>>> pieces;
+    int stores = 0;
+    for (uint32_t index = block.first; index <= block.last; ++index) {
+      const Instruction &in = flow.kernel.code[index];
+      stores += classOf(in.op) >= OpClass::Memory && in.op != Op::Ld;
+      if (in.op != Op::Ld || in.space != Space::Shared || in.order != Order::Weak ||
+          isGuarded(in) || joins[index].bytes > 0)
+        continue;
+      auto [base, offset] = in.addresses[0];
+      int size = in.count * bitsOf(in.type) / 8;
+      if (!base.isVariable() || 1 << alignments[base.id] < bytes || size >= bytes || offset < 0 ||
+          flow.writers[base.id].size() > 1)
+        continue;
+      auto &[covered, loads] = pieces[{stores, base.id, offset / bytes}];
+      covered |= ((1U << size) - 1) << offset % bytes;
+      loads.push_back(index);
+    }
+    for (const auto &[key, piece] : pieces) {
+      const auto &[covered, loads] = piece;
+      if (std::popcount(covered) != bytes)
+        continue;
+      for (uint32_t load : loads) {
+        joins[load] = {loads[0], bytes};
+        fates[load] = load == loads[0] ? Fate::Issued : Fate::Joined;
+      }
     }
   }
 }

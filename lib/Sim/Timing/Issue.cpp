@@ -127,7 +127,8 @@ void Simulation::exit(Warp &warp, Cycles now) {
 void Simulation::prepare(Warp &warp) {
   const MachineOp &op = *warp.op;
   warp.pipe = op.pipe;
-  warp.readyAt = warp.lastIssue + op.stall;
+  bool contested = warp.lastIssue < warp.scheduler->tensorBusyUntil();
+  warp.readyAt = warp.lastIssue + op.stall * (contested ? card.stallBesideTensor : 1);
   warp.reason = Stall::Dependence;
   if (warp.blockedUntil > warp.readyAt) {
     warp.readyAt = warp.blockedUntil;

@@ -14,15 +14,16 @@ double sectorBytes(Requests requests) {
 } // namespace
 
 /// The unit serves the four schedulers' queues in order. Returns when this op leaves it.
-Cycles Simulation::useLoadStoreUnit(Warp &warp, Cycles now, double passes, Cycles notBefore) {
+Cycles Simulation::useLoadStoreUnit(Warp &warp, Cycles now, double passes, Cycles notBefore,
+                                    double bankShare) {
   Scheduler &scheduler = *warp.scheduler;
   Sm &sm = *scheduler.sm;
   Cycles start = std::max({now, sm.loadStoreFree, notBefore});
   // A running wgmma has first call on the banks.
   Cycles contested = std::max(0.0, scheduler.tensorBusyUntil() - start);
-  double rate = scheduler.bankRateBesideTensor;
+  double rate = 1 / std::lerp(1.0, 1 / scheduler.bankRateBesideTensor, bankShare);
   sm.loadStoreFree = start + std::min(passes / rate, passes + contested * (1 - rate));
-  result.busy.banks += passes;
+  result.busy.banks += passes * bankShare;
   scheduler.loadStores.push(start);
   scheduler.pipeFree[size_t(Pipe::LoadStore)] =
       std::max(now + card.lsuIssue, scheduler.loadStores.back(card.lsuQueue));
@@ -43,6 +44,17 @@ Cycles Simulation::accessShared(Warp &warp, const Access &access, Cycles now) {
   return sm.remotePortFree + card.remoteLatency;
 }
 
+/// Sends read requests, and returns when the first leaves. Two SMs share a port, so each has half
+/// its rate once most of the card is busy.
+Cycles Simulation::ask(Sm &sm, Cycles now, double requests) {
+  double busySms = std::min<double>(card.gpu.sms, sample.copies * sample.clusterSize);
+  Cycles cycles = requests / std::min(card.smRequestsPerCycle, card.cardRequestsPerCycle / busySms);
+  Cycles start = std::max(now, sm.requestPortFree);
+  sm.requestPortFree = start + cycles;
+  result.busy.requestPort += cycles;
+  return start;
+}
+
 Cycles Simulation::sendToL2(Sm &sm, Cycles now, double bytes) {
   Cycles cycles = bytes / card.smStoreBytesPerCycle;
   result.busy.storePort += cycles;
@@ -53,13 +65,27 @@ Cycles Simulation::receiveFromL2(Sm &sm, Cycles asked, Cycles ready, double byte
   Cycles cycles = bytes / card.smLoadBytesPerCycle;
   result.busy.loadPort += cycles;
   sm.loadPortFree = std::max(sm.loadPortFree, asked) + cycles;
-  return std::max(ready, sm.loadPortFree + card.l2Latency);
+  // The port overlaps a queue at DRAM, but not DRAM's latency.
+  Cycles latency = std::clamp(ready - asked, card.l2Latency,
+                              std::max(card.l2Latency, card.dramLatencyNs * clock));
+  return std::max(ready, sm.loadPortFree + latency);
+}
+
+/// What is polled has just been written, so it is in L2, as often in the far half as in the near.
+Cycles Simulation::poll(Sm &sm, Cycles now, Requests requests) {
+  Cycles done = memory.hit(now, sectorBytes(requests), 0) + card.l2Latency + card.l2FarLatency;
+  // A wait on what this SM has just added to also waits for all the others.
+  constexpr int64_t kNearbyLines = 32;
+  if (std::abs(int64_t(requests[0].line - sm.lastSignalledLine)) <= kNearbyLines)
+    done = std::max(done, sm.lastSignal + card.gridExchange);
+  return done;
 }
 
 Cycles Simulation::loadGlobal(Warp &warp, const MachineOp &op, const Access &access, Cycles now) {
   Sm &sm = *warp.cta->sm;
   Requests requests = requestsOf(warp, access);
   Cycles arrives = 0;
+  double merged = 0;
   std::array<L1Cache::Line *, 32> filled;
   misses.clear();
   for (const LineRequest &request : requests) {
@@ -73,6 +99,7 @@ Cycles Simulation::loadGlobal(Warp &warp, const MachineOp &op, const Access &acc
       arrives = std::max(arrives, line.arrives);
     if (!absent)
       continue;
+    merged += line.sectors != 0 && line.arrives > now;
     line.sectors |= absent;
     filled[misses.size()] = &line;
     LineRequest &miss = misses.emplace_back(request.line);
@@ -84,7 +111,6 @@ Cycles Simulation::loadGlobal(Warp &warp, const MachineOp &op, const Access &acc
       std::max<double>(access.banks.passes, double(requests.size()) / card.l1LinesPerCycle);
   bool copies = op.action == Action::AsyncCopy;
   if (copies) {
-    passes *= card.asyncCopyPasses;
     result.sharedWavefronts += access.banks.passes;
     result.sharedConflicts += access.banks.conflicts;
   }
@@ -94,15 +120,15 @@ Cycles Simulation::loadGlobal(Warp &warp, const MachineOp &op, const Access &acc
   bool holdsLines = !(copies && op.bypassesL1) && op.action != Action::Prefetch;
   Cycles room = std::max(holdsLines ? sm.l1.roomFor(misses.size()) : 0,
                          sm.requestPortFree - card.storeBuffer);
-  Cycles left = useLoadStoreUnit(warp, now, passes, room);
-  Cycles asked = std::max(left - passes, sm.requestPortFree);
-  sm.requestPortFree = asked + double(misses.size()) / card.missLinesPerCycle;
-  if (op.polls)
-    asked = std::max(asked, sm.lastGlobalWrite + card.gridExchange - card.l2Latency);
-  Cycles done = memory.read(asked, misses, {warp.cta->serial, access.buffer});
+  Cycles left = useLoadStoreUnit(warp, now, passes, room, copies ? card.asyncCopyBankShare : 1);
+  Cycles asked =
+      ask(sm, left - passes, double(misses.size()) - merged * (1 - card.mergedRequestCost));
+  Cycles done = op.polls ? poll(sm, asked, misses)
+                         : memory.read(asked, misses, {warp.cta->serial, access.buffer});
   if (op.action == Action::Prefetch)
     return done;
-  done = receiveFromL2(sm, asked, done, sectorBytes(misses));
+  done = receiveFromL2(sm, asked, std::max(done, sm.requestPortFree + card.l2Latency),
+                       sectorBytes(misses));
   if (holdsLines)
     sm.l1.hold(misses.size(), done);
   if (!op.bypassesL1)
@@ -123,21 +149,24 @@ Cycles Simulation::storeGlobal(Warp &warp, const MachineOp &op, const Access &ac
                      : memory.write(sent, requests, origin);
   // The network holds about one latency's worth of requests before it pushes back.
   sm.requestPortFree = std::max(sent, taken - card.l2Latency);
-  if (op.polls)
-    sm.lastGlobalWrite = sent;
+  if (op.polls) {
+    sm.lastSignal = sent;
+    sm.lastSignalledLine = requests[0].line;
+  }
   lastActivity = std::max(lastActivity, sent);
   return taken + card.atomicLatency;
 }
 
-/// A spilled register is one line a warp. It is written through to L2, and read back from there
-/// unless L1 has room for every warp's.
+/// A spilled register is one line a warp. It is read back from L2 unless L1 has room for every
+/// warp's. What the op has beyond one instruction is stores, which are written through.
 Cycles Simulation::spill(Warp &warp, const MachineOp &op, Cycles now) {
   Sm &sm = *warp.cta->sm;
-  Cycles left = useLoadStoreUnit(warp, now, 2, sm.requestPortFree - card.storeBuffer);
-  sendToL2(sm, left, kLineBytes);
+  Cycles left = useLoadStoreUnit(warp, now, op.instructions, sm.requestPortFree - card.storeBuffer);
   double footprint = op.latency * sample.warpsPerCta * sample.slots;
   double missed = std::max(0.0, 1 - sm.l1.bytes() / footprint);
-  return left + std::lerp(card.l1Latency, card.l2Latency, missed);
+  double stored = (op.instructions - 1) * kLineBytes;
+  Cycles served = memory.hit(sendToL2(sm, left, stored), missed * kLineBytes, stored);
+  return std::lerp(left + card.l1Latency, served + card.l2Latency, missed);
 }
 
 /// Returns when the engine starts on the copy, which it has finished by `tmaFree`.
@@ -159,11 +188,11 @@ Cycles Simulation::useTma(Warp &warp, const Access &access, Cycles now) {
 
 void Simulation::bulkLoad(Warp &warp, const MachineOp &op, const Access &access, Cycles now) {
   Sm &sm = *warp.cta->sm;
-  Cycles start = std::max(useTma(warp, access, now), sm.requestPortFree);
-  Cycles done = sm.tmaFree + card.l2Latency;
+  Cycles start = ask(sm, useTma(warp, access, now), access.requestCount * (access.variant ? 2 : 1));
+  Cycles done = std::max(sm.tmaFree, sm.requestPortFree) + card.l2Latency;
   if (access.requestCount > 0) {
     Requests requests = requestsOf(warp, access);
-    done = std::max(done, memory.read(start, requests, {warp.cta->serial, access.buffer, true}));
+    done = std::max(done, memory.read(start, requests, {warp.cta->serial, access.buffer}));
   }
   for (const Signal &signal : signalsOf(warp, access))
     send(warp, signal,
@@ -175,7 +204,7 @@ void Simulation::bulkStore(Warp &warp, const MachineOp &op, const Access &access
   Sm &sm = *warp.cta->sm;
   Cycles start = useTma(warp, access, now);
   Requests requests = requestsOf(warp, access);
-  Origin origin{warp.cta->serial, access.buffer, true};
+  Origin origin{warp.cta->serial, access.buffer};
   // In pieces, so that L2 works on the first while the last is still being sent.
   constexpr size_t kPiece = 16;
   for (size_t first = 0; first < requests.size(); first += kPiece) {

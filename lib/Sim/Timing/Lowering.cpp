@@ -12,6 +12,8 @@ constexpr float kExpectedSharedLatency = 30;
 constexpr float kExpectedGlobalLatency = 400;
 /// How many ready ops it weighs at each step.
 constexpr size_t kWindow = 96;
+/// What ptxas keeps for itself in every kernel.
+constexpr int kFixedRegisters = 4;
 
 bool isSlow(const MachineOp &op) {
   return op.pipe == Pipe::LoadStore ||
@@ -86,8 +88,18 @@ private:
     return all;
   }
 
+  void define(const Instruction &in, int node) {
+    for (uint32_t id : in.writes) {
+      nodes[node].outputs.push_back(int(values.size()));
+      current[id] = {int(values.size())};
+      values.push_back({.node = node, .words = lowering.folding.wordsOf(id)});
+    }
+  }
+
   void add(const Instruction &in) {
     int32_t access = lowering.hasAccess(in) ? accessCount++ : -1;
+    if (lowering.folding.fateOf(in) == Folding::Fate::Joined)
+      return define(in, nodeOf[lowering.folding.leaderOf(in)]);
     if (Folding::Fate fate = lowering.folding.fateOf(in); fate != Folding::Fate::Issued) {
       Values sources = fate == Folding::Fate::Merged ? gather(in.reads) : Values();
       for (uint32_t id : in.writes)
@@ -102,12 +114,8 @@ private:
     if (in.guard.isVariable())
       node.guards = valuesOf(in.guard.id);
     order(in, node);
-    for (uint32_t id : in.writes) {
-      node.outputs.push_back(int(values.size()));
-      current[id] = {int(values.size())};
-      values.push_back({.node = int(nodes.size()), .words = lowering.folding.wordsOf(id)});
-    }
     nodes.push_back(std::move(node));
+    define(in, nodeOf[in.index] = int(nodes.size()) - 1);
     endsWithLastNode = in.index == block.last && classOf(in.op) >= OpClass::Copy;
   }
 
@@ -206,15 +214,36 @@ private:
     return ready;
   }
 
+  struct Priority {
+    int urgency, place, node;
+    auto operator<=>(const Priority &) const = default;
+  };
+
+  Priority priorityOf(int index) const {
+    const Node &node = nodes[index];
+    if (node.feedsLoad)
+      return {0, index, index};
+    if (node.op.action == Action::LoadShared && !node.followers.empty())
+      return {1, std::ranges::min(node.followers) - 1, index};
+    return {2, index, index};
+  }
+
+  /// Shared loads are spread out, since four schedulers share the banks.
+  float spacingAfter(const Node &node) const {
+    if (node.op.action == Action::LoadShared)
+      return float(lowering.card.sharedLoadSpacing) * float(node.outputs.size());
+    return node.op.pipe == Pipe::LoadStore ? 2 : node.op.pipeCycles;
+  }
+
   /// A list scheduler. Loads and their addresses go first, then PTX's order; whatever can issue
   /// soonest fills the gaps, unless that would take more registers than ptxas used.
   void schedule() {
-    std::set<std::pair<bool, int>> ready;
+    std::set<Priority> ready;
     int last = endsWithLastNode ? int(nodes.size()) - 1 : -1;
     auto release = [&](int index) {
       nodes[index].earliest = operandsReady(nodes[index], true);
       if (index != last)
-        ready.emplace(!nodes[index].feedsLoad, index);
+        ready.insert(priorityOf(index));
     };
     for (int index = 0; index < int(nodes.size()); ++index)
       if (!nodes[index].dead && nodes[index].waitingFor == 0)
@@ -231,14 +260,20 @@ private:
         return std::max({now, node.earliest, pipeFree[size_t(node.op.pipe)]});
       };
       auto chosen = ready.end(), oldest = ready.begin();
+      for (int urgency : {1, 2})
+        if (auto other = ready.lower_bound({urgency, 0, 0});
+            other != ready.end() && other->place < oldest->place)
+          oldest = other;
       size_t weighed = 0;
       for (auto it = ready.begin(); it != ready.end() && weighed++ < kWindow; ++it) {
-        const Node &node = nodes[it->second];
-        if (it->second < oldest->second)
-          oldest = it;
-        if (chosen != ready.end() && startOf(node) >= startOf(nodes[chosen->second]))
+        const Node &node = nodes[it->node];
+        if (chosen != ready.end() && startOf(node) >= startOf(nodes[chosen->node]))
           continue;
-        if (int words = growth(node); words > 0 && live + words > limit)
+        // PTX's own order is known to fit, more or less.
+        int room = it == oldest
+                       ? lowering.registers + int(lowering.card.inOrderRegisters) - kFixedRegisters
+                       : limit;
+        if (int words = growth(node); words > 0 && live + words > room)
           continue;
         chosen = it;
         if (startOf(node) == now)
@@ -246,13 +281,12 @@ private:
       }
       if (chosen == ready.end())
         chosen = oldest;
-      int index = chosen->second;
+      int index = chosen->node;
       ready.erase(chosen);
       Node &node = nodes[index];
       node.issued = startOf(node);
       now = node.issued + node.op.issueCycles;
-      pipeFree[size_t(node.op.pipe)] =
-          node.issued + (node.op.pipe == Pipe::LoadStore ? 2 : node.op.pipeCycles);
+      pipeFree[size_t(node.op.pipe)] = node.issued + spacingAfter(node);
       live += growth(node);
       mostLive = std::max(mostLive, live);
       for (int value : node.inputs)
@@ -268,11 +302,30 @@ private:
 
   /// Registers that do not fit are stored and reloaded, spread over the block.
   size_t spillCount() const {
-    int excess = mostLive + int(lowering.card.reservedRegisters) - lowering.registers;
-    if (block.loop < 0 || excess <= 0)
+    if (lowering.spilledWords == 0 || 2 * mostLive < lowering.registers)
       return 0;
-    double spilled = std::min(excess, lowering.spilledWords) * lowering.card.spillTraffic;
-    return size_t(std::min(spilled, double(sequence.size()) / 4));
+    // Only values that outlive the block are worth spilling, and the least used go first.
+    std::set<int> used;
+    for (int index : sequence)
+      for (int value : nodes[index].inputs)
+        if (values[value].node < 0 && values[value].words > 0)
+          used.insert(value);
+    double share = std::min(1.0, double(lowering.spilledWords) / mostLive);
+    return size_t(double(used.size()) * share * lowering.card.spillTraffic);
+  }
+
+  /// Of the registers that the block reads and passes on, those that it changes.
+  float rewrittenFraction() {
+    std::set<uint32_t> read, written;
+    for (uint32_t index = block.first; index <= block.last; ++index) {
+      for (uint32_t id : code[index].reads)
+        if (std::ranges::binary_search(block.liveIn, id))
+          read.insert(id);
+      for (uint32_t id : code[index].writes)
+        if (std::ranges::binary_search(block.liveOut, id))
+          written.insert(id);
+    }
+    return std::min(1.0F, float(written.size()) / float(read.size() + 1));
   }
 
   Segment emit() {
@@ -281,14 +334,15 @@ private:
     float now = 0;
     float fetch = block.loop < 0 ? 0 : lowering.fetchCycles[block.loop];
     size_t spills = spillCount(), spilled = 0, emitted = 0;
+    float rewritten = spills ? rewrittenFraction() : 0;
     std::deque<int32_t> reloads;
     for (int index : sequence) {
-      for (; spilled * sequence.size() < spills * emitted; ++spilled) {
+      for (; spilled * sequence.size() < spills * (emitted + 1); ++spilled) {
         reloads.push_back(segment.slots++);
         segment.ops.push_back({.action = Action::Spill,
                                .pipe = Pipe::LoadStore,
-                               .instructions = 2,
-                               .issueCycles = 2,
+                               .instructions = 1 + rewritten,
+                               .issueCycles = 1 + rewritten,
                                .latency = float(lowering.spilledWords * kLineBytes),
                                .result = reloads.back(),
                                .line = nodes[index].op.line});
@@ -303,8 +357,7 @@ private:
       for (int value : node.inputs)
         if (int32_t slot = values[value].slot; slot >= 0 && awaited.insert(slot).second)
           segment.waits.push_back(slot);
-      constexpr size_t kReloadsAhead = 8;
-      for (; reloads.size() > kReloadsAhead; reloads.pop_front())
+      for (; double(reloads.size()) > lowering.card.reloadsAhead; reloads.pop_front())
         segment.waits.push_back(reloads.front());
       op.waitCount = segment.waits.size() - op.firstWait;
       if (isSlow(op) && !node.outputs.empty()) {
@@ -332,6 +385,7 @@ private:
   std::unordered_map<uint32_t, Values> current;
   std::vector<Value> values;
   std::vector<Node> nodes;
+  std::unordered_map<uint32_t, int> nodeOf; ///< By instruction, for its latest trip.
   Ordering global, shared, asynchronous;
   int32_t accessCount = 0;
   bool endsWithLastNode = false;
@@ -341,7 +395,7 @@ private:
 
 Lowering::Lowering(const Flow &flow, const Card &card, const Launch &launch,
                    std::span<const int> keptRolled)
-    : flow(flow), card(card), folding(flow), registers(launch.registers),
+    : folding(flow), flow(flow), card(card), registers(launch.registers),
       spilledWords(std::max(0, launch.localBytes - int(flow.kernel.localBytes)) / 4),
       serialisesWgmma(launch.wgmmaSerialized), segments(flow.blocks.size()) {
   constexpr int kUsualRegisters = 64;
@@ -355,7 +409,7 @@ Lowering::Lowering(const Flow &flow, const Card &card, const Launch &launch,
     if (in.op == Op::ClusterArrive && launch.cluster == Dim3{1, 1, 1} &&
         !flow.kernel.requiredCluster)
       op.releases = false;
-    accesses.push_back(op.action > Action::Shuffle &&
+    accesses.push_back(op.action > Action::Shuffle && folding.fateOf(in) != Folding::Fate::Joined &&
                        (op.action != Action::Wgmma || isGuarded(in)));
     if (in.op == Op::Setmaxnreg)
       registers = std::max(registers, int(in.sources[0].value));
@@ -365,12 +419,19 @@ Lowering::Lowering(const Flow &flow, const Card &card, const Launch &launch,
     int lineBefore = block.first ? flow.kernel.code[block.first - 1].line : 0;
     auto pragma = std::ranges::upper_bound(keptRolled, lineBefore);
     bool rolled = pragma != keptRolled.end() && *pragma <= flow.kernel.code[block.last].line;
-    bool unrolls = !rolled && block.successors.size() == 2 && block.successors[0] == index &&
-                   countsByConstant(block) && instructionsIn(block) <= card.largestUnrolledLoop;
-    unrollings.push_back(unrolls ? kMostTrips : 1);
+    bool loops = block.successors.size() == 2 && block.successors[0] == index;
+    unrollings.push_back(loops && !rolled && countsByConstant(block) ? unrollingOf(block) : 1);
   }
   findSlowRegisters();
   findFetchCosts();
+}
+
+/// A small loop is unrolled four times, and further if it runs to a literal bound.
+int Lowering::unrollingOf(const Block &block) const {
+  double size = std::max(1.0, instructionsIn(block));
+  if (flow.soleWriter(flow.kernel.code[block.last].guard)->sources[1].isVariable())
+    return size <= card.largestUnrolledLoop ? 4 : 1;
+  return std::clamp(int(std::bit_floor(unsigned(card.largestKnownLoop / size))), 1, kMostTrips);
 }
 
 /// ptxas unrolls only a loop whose counter takes steps of a literal size.
@@ -398,7 +459,7 @@ double Lowering::instructionsIn(const Block &block) const {
 void Lowering::findSlowRegisters() {
   std::vector<bool> slow(flow.kernel.registerCount);
   for (const Instruction &in : flow.kernel.code)
-    if (isSlow(ops[in.index]) && folding.fateOf(in) == Folding::Fate::Issued)
+    if (isSlow(ops[in.index]) && folding.fateOf(in) != Folding::Fate::Free)
       for (uint32_t id : in.writes)
         slow[id] = true;
   flow.spreadForward(

@@ -20,15 +20,17 @@ public:
   const MachineOp &opOf(const Instruction &in) const { return ops[in.index]; }
   double instructionsIn(const Block &block) const;
 
+  const Folding folding;
+
 private:
   friend class SegmentBuilder;
+  int unrollingOf(const Block &block) const;
   bool countsByConstant(const Block &block) const;
   void findSlowRegisters();
   void findFetchCosts();
 
   const Flow &flow;
   const Card &card;
-  Folding folding;
   int registers;
   int spilledWords;
   bool serialisesWgmma;
@@ -40,7 +42,7 @@ private:
   /// The scoreboard slot of each register that a slow op may write, else -1.
   std::vector<int32_t> slotOf;
   int32_t registerSlots = 0;
-  static constexpr int kMostTrips = 4;
+  static constexpr int kMostTrips = 16;
   std::vector<std::array<std::unique_ptr<Segment>, kMostTrips>> segments;
 };
 

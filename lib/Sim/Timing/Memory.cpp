@@ -4,9 +4,12 @@ namespace kix::sim::timing {
 namespace {
 
 constexpr int kTrackedLineBits = 17;
+/// Lines that share a bank of DRAM, and so a latency.
+constexpr uint64_t kLinesPerPage = 4;
 /// The span over which the mix of reads and writes, and the mean backlog, are taken.
 constexpr double kRecentBytes = 8e6;
 constexpr Cycles kRecentCycles = 12000;
+constexpr double kSparseCredit = 256;
 
 uint64_t mix(uint64_t value) { return value * 0x9E3779B97F4A7C15; }
 
@@ -16,6 +19,15 @@ unsigned widenToPairs(unsigned sectors) {
 }
 
 double bytesOf(unsigned sectors) { return std::popcount(sectors) * kSectorBytes; }
+
+/// Sectors that different SMs bring to one line cost more than their size. Returns 1 when a CTA
+/// takes one sector of a line, and -1 when it goes on to take more.
+int sparseness(unsigned before, unsigned after) {
+  auto isSparse = [](unsigned sectors) { return std::popcount(sectors) == 1; };
+  return isSparse(after) - isSparse(before);
+}
+
+bool isPartial(uint32_t bytes) { return bytes != 0 && bytes != ~0U; }
 
 } // namespace
 
@@ -82,7 +94,7 @@ Cycles MemorySystem::useDram(Cycles now, double readBytes, double writeBytes, Cy
   double kept = kRecentBytes / (kRecentBytes + readBytes + writeBytes);
   recentReads = recentReads * kept + readBytes;
   recentWrites = recentWrites * kept + writeBytes;
-  double writeShare = recentWrites / std::max(1.0, recentReads + recentWrites);
+  double writeShare = this->writeShare();
   // The bus turns round most often when a few reads interrupt a stream of writes.
   double turns = writeShare < 0.88 ? writeShare * (1 + 1.4 * writeShare) / 0.85
                                    : 2.3 * (1 - writeShare) / 0.12;
@@ -91,6 +103,10 @@ Cycles MemorySystem::useDram(Cycles now, double readBytes, double writeBytes, Cy
     loss += card.unorderedLoss * (0.3 + 0.7 * std::min(1.0, turns));
   Cycles service = clock * (1 + loss) *
                    (readBytes / card.dramReadBytesPerNs + writeBytes / card.dramWriteBytesPerNs);
+  // A line that is filled after all is repaid from later ones.
+  double sparse = std::max(0.0, sparseBytes - kSparseCredit);
+  sparseBytes -= sparse;
+  service += clock * sparse * copies / card.dramReadBytesPerNs;
   sums.dramBusy += service;
   backlog += service;
 
@@ -113,42 +129,57 @@ Cycles MemorySystem::fetch(Cycles now, double bytes, Cycles latency) {
   return useDram(now, bytes * (1 + sharing.evictedPerRead), 0, latency);
 }
 
+/// How much later than the mean a line comes from DRAM: it may lie behind the far half of L2, or
+/// meet a refresh.
+double MemorySystem::extraLatencyNs(uint64_t line) const {
+  uint64_t luck = mix(mix(line / kLinesPerPage) >> 20);
+  double refresh = double(luck >> 20 & 0xFFFFF) / 0x100000 / card.refreshChance;
+  return (luck >> 63 ? 0.5 : -0.5) * card.dramFarLatencyNs +
+         (refresh < 1 ? refresh * card.refreshNs : 0);
+}
+
 Cycles MemorySystem::read(Cycles now, Requests requests, Origin origin) {
   const BufferSharing &shared = sharing.buffers[origin.buffer];
-  double byteNs =
-      std::lerp(1 / card.l2ReadBytesPerNs, 1 / card.l2SharedReadBytesPerNs, shared.readTogether);
-  double requestNs = byteNs * card.l2ReadBytesPerNs /
-                     (origin.tma ? card.l2TmaRequestsPerNs : card.l2ReadRequestsPerNs);
-  double l2Ns = 0, absent = 0, first = 0;
+  double bytes = 0, absent = 0, first = 0, extraNs = -kNever;
   Cycles arrives = 0;
-  static thread_local std::vector<Line *> missed;
   missed.clear();
   for (const LineRequest &request : requests) {
     unsigned sectors = request.sectors();
-    sums.sectors += std::popcount(sectors);
-    l2Ns += std::max(requestNs, bytesOf(sectors) * byteNs);
+    bytes += bytesOf(sectors);
     Line &line = lookUp(request.line, origin.cta);
     arrives = std::max<Cycles>(arrives, line.arrives);
+    sparseBytes += sparseness(line.asked, line.asked | sectors) * card.sparseReadBytes *
+                   std::min(shared.readMisses, 1 - shared.readMisses);
+    line.asked |= sectors;
     if (unsigned fetched = widenToPairs(sectors & ~line.present) & ~line.present) {
       absent += bytesOf(fetched);
       first += firstBytes(request.line, origin.cta, fetched & ~line.read & ~line.written, 0);
+      extraNs = std::max(extraNs, extraLatencyNs(request.line));
       line.read |= fetched;
       line.present |= fetched;
       missed.push_back(&line);
     }
   }
+  sums.sectors += bytes / kSectorBytes;
   sums.buffers[origin.buffer].read += first;
-  Cycles done = std::max(arrives, useL2(now, l2Ns) + card.l2Latency);
-  if (absent == 0 || shared.readMisses == 0)
+  // The network merges requests of neighbouring SMs for one line.
+  double byteNs =
+      std::lerp(1 / card.l2ReadBytesPerNs, 1 / card.l2SharedReadBytesPerNs, shared.readTogether);
+  double load = std::min(1.0, sums.l2Busy / (now + kRecentCycles));
+  Cycles queued = useL2(now, bytes * byteNs) - now;
+  Cycles loaded = card.l2LoadedLatency * load * load;
+  Cycles done = std::max(arrives, now + card.l2Latency + std::max(queued, loaded));
+  if (absent == 0)
     return done;
 
-  // The more lines, the likelier that one meets a refresh or lies in the far half of L2.
-  Cycles latency =
-      clock * (card.dramLatencyNs + card.tailLatencyNs * (std::bit_width(missed.size()) - 1));
-  Cycles fetched = fetch(now, absent * shared.readMisses, latency);
-  // An SM that shares a line with others may still ask for it while it is on its way.
-  double waits = std::pow(shared.readMisses, card.sharedMissExponent);
-  done = std::max({done, std::lerp(done, fetched, waits), dramFree});
+  done = std::max(done, now + card.l2Latency + card.l2FarLatency + loaded);
+  if (shared.readMisses > 0) {
+    Cycles fetched = fetch(now, absent * shared.readMisses, clock * card.dramLatencyNs);
+    fetched += clock * extraNs + loaded;
+    // Of the SMs that share a line, those that ask later wait less.
+    double waits = shared.readsCold * std::lerp(1.0, card.followerWait, shared.readTogether);
+    done = std::max({done, std::lerp(done, fetched, waits), dramFree});
+  }
   for (Line *line : missed)
     line->arrives = float(done);
   return done;
@@ -179,6 +210,15 @@ double MemorySystem::expirePartials(Cycles now) {
   return expired;
 }
 
+/// What filling a sector costs, in bytes. A lone read also turns the bus round in a stream of
+/// writes.
+double MemorySystem::fillBytes() const {
+  constexpr double kLoneBeyondBytes = 256;
+  double lone = sums.dramBytesWritten / std::max(1.0, sums.partialSectors) / kLoneBeyondBytes;
+  return card.partialSectorBytes +
+         card.lonePartialBytes * std::min(1.0, lone) * std::pow(writeShare(), 2);
+}
+
 /// Returns when DRAM's backlog lets L2 take the data.
 Cycles MemorySystem::markWritten(Cycles now, Requests requests, Origin origin) {
   const BufferSharing &shared = sharing.buffers[origin.buffer];
@@ -190,11 +230,16 @@ Cycles MemorySystem::markWritten(Cycles now, Requests requests, Origin origin) {
       uint32_t bytes = request.bytes[sector];
       uint64_t index = request.line * 4 + sector;
       bool present = line.present >> sector & 1;
-      if (bytes && bytes != ~0u && (!present || partials.contains(index)))
-        mergePartial(now, index, bytes, 1 - shared.resident);
+      // One fetch fills two sectors, and serves several writers if they come soon enough.
+      if (isPartial(bytes) && (!present || partials.contains(index)))
+        mergePartial(now, index, bytes,
+                     (1 - shared.resident) * std::min(1.0, 0.5 + shared.writeMisses) /
+                         (1 + isPartial(request.bytes[sector ^ 1])));
     }
     first += firstBytes(request.line, origin.cta, sectors & ~line.written, 4);
     dirtied += bytesOf(sectors & ~(line.written & line.present));
+    sparseBytes += sparseness(line.written, line.written | sectors) * card.sparseWriteBytes *
+                   shared.writeMisses;
     line.written |= sectors;
     line.present |= sectors;
   }
@@ -203,7 +248,7 @@ Cycles MemorySystem::markWritten(Cycles now, Requests requests, Origin origin) {
   double bytes = dirtied * shared.writeMisses * copies;
   allocated += bytes;
   bytes *= 1 - sharing.keptPerWrite;
-  bytes += expirePartials(now) * card.partialSectorBytes * copies;
+  bytes += expirePartials(now) * fillBytes() * copies;
   if (bytes <= 0)
     return now;
   return useDram(now, 0, bytes, card.dramLatencyNs * clock) - card.writeBacklogNs * clock;
@@ -214,10 +259,10 @@ Cycles MemorySystem::write(Cycles now, Requests requests, Origin origin) {
   for (const LineRequest &request : requests) {
     unsigned sectors = request.sectors();
     sums.sectors += std::popcount(sectors);
-    bool partial =
-        std::ranges::any_of(request.bytes, [](uint32_t bytes) { return bytes && bytes != ~0u; });
     l2Ns += std::max(bytesOf(sectors) / card.l2WriteBytesPerNs,
-                     1 / (partial ? card.l2PartialWritesPerNs : card.l2WriteRequestsPerNs));
+                     1 / card.l2WriteRequestsPerNs +
+                         card.l2PartialSectorNs *
+                             double(std::ranges::count_if(request.bytes, isPartial)));
   }
   return std::max(useL2(now, l2Ns), markWritten(now, requests, origin));
 }
@@ -245,10 +290,15 @@ Cycles MemorySystem::atomic(Cycles now, Requests requests, Origin origin, double
   return std::max(done, markWritten(now, requests, origin));
 }
 
+Cycles MemorySystem::hit(Cycles now, double readBytes, double writtenBytes) {
+  sums.sectors += (readBytes + writtenBytes) / kSectorBytes;
+  return useL2(now, readBytes / card.l2ReadBytesPerNs + writtenBytes / card.l2WriteBytesPerNs);
+}
+
 Cycles MemorySystem::drained() {
   Cycles last = pendingPartials.empty() ? 0 : pendingPartials.back().since;
   if (double expired = expirePartials(kNever); expired > 0)
-    useDram(last, 0, expired * card.partialSectorBytes * copies, 0);
+    useDram(last, 0, expired * fillBytes() * copies, 0);
   return std::max({l2Free, hotAddressFree, dramFree});
 }
 

@@ -14,6 +14,8 @@ namespace kix::sim::timing {
 struct BufferSharing {
   /// Of the bytes that a CTA reads for the first time, those that must come from DRAM.
   double readMisses = 1;
+  /// Of those bytes, the ones that no SM has had yet, or has only just asked for.
+  double readsCold = 1;
   /// Of the bytes that a CTA writes for the first time, those that are not dirty already.
   double writeMisses = 1;
   /// Of the bytes that a CTA reads, those that other SMs read at about the same time.
@@ -36,13 +38,14 @@ struct BufferTraffic {
   double written = 0;
   /// Of what the CTAs that run together read first, the fraction that is distinct.
   double distinct = 1;
+  /// Whether the launch is one of many alike, which may each take a slice of the buffer.
+  bool sliced = false;
 };
 
 /// Who makes a request, and of which buffer.
 struct Origin {
   uint32_t cta = 0;
   int buffer = 0;
-  bool tma = false;
 };
 
 using Requests = std::span<const LineRequest>;
@@ -74,6 +77,8 @@ public:
   Cycles write(Cycles now, Requests requests, Origin origin);
   /// When L2 has done the operation. `serialNs` is its time on the busiest address.
   Cycles atomic(Cycles now, Requests requests, Origin origin, double serialNs);
+  /// When L2 has served traffic that never leaves it.
+  Cycles hit(Cycles now, double readBytes, double writtenBytes);
   /// When L2 and DRAM have caught up with every request, but for what stays in L2.
   Cycles drained();
 
@@ -86,7 +91,8 @@ private:
     uint32_t cta = 0;
     float allocatedAtUse = 0; ///< What had been allocated, when it was last used.
     float arrives = 0;
-    uint8_t read = 0; ///< A bit a sector, as are the next two.
+    uint8_t asked = 0; ///< A bit a sector, as are the rest.
+    uint8_t read = 0;
     uint8_t written = 0;
     uint8_t present = 0;
   };
@@ -106,11 +112,14 @@ private:
 
   Line &lookUp(uint64_t line, uint32_t cta);
   double firstBytes(uint64_t line, uint32_t cta, unsigned sectors, int shift);
+  double extraLatencyNs(uint64_t line) const;
   Cycles useL2(Cycles now, double nanoseconds);
   Cycles useDram(Cycles now, double readBytes, double writeBytes, Cycles latency);
   Cycles fetch(Cycles now, double bytes, Cycles latency);
   Cycles markWritten(Cycles now, Requests requests, Origin origin);
   void mergePartial(Cycles now, uint64_t sector, uint32_t bytes, double misses);
+  double writeShare() const { return recentWrites / std::max(1.0, recentReads + recentWrites); }
+  double fillBytes() const;
   double expirePartials(Cycles now);
   void retire(Cycles now);
 
@@ -127,6 +136,9 @@ private:
   double allocated = 0; ///< Bytes that the whole card has brought into L2.
   std::unordered_map<uint64_t, PartialSector> partials;
   std::deque<PendingSector> pendingPartials;
+
+  std::vector<Line *> missed;
+  double sparseBytes = 0; ///< What sparse lines cost beyond their size, not yet charged.
 
   Cycles l2Free = 0;
   Cycles hotAddressFree = 0;

@@ -23,7 +23,8 @@ Reuse::Reuse(const Card &card, std::vector<double> bufferBytes)
     : card(card), sizes(std::move(bufferBytes)), lastUses(sizes.size()), dirty(card.l2DirtyBytes) {}
 
 double Reuse::footprint(size_t buffer, const BufferTraffic &traffic) const {
-  return std::min(sizes[buffer], std::max(traffic.read * traffic.distinct, traffic.written));
+  return std::min(sizes[buffer], std::max(traffic.read * (traffic.sliced ? traffic.distinct : 1),
+                                          traffic.written));
 }
 
 double Reuse::lostAfter(double bytes) const {
@@ -58,13 +59,15 @@ Sharing Reuse::predict(const std::vector<BufferTraffic> &traffic) const {
     // However many CTAs ask for a byte, DRAM supplies it once.
     double firstReads = std::min(1.0, sizes[buffer] / std::max(1.0, used.read));
     double firstWrites = std::min(1.0, sizes[buffer] / std::max(1.0, used.written));
-    shared.readMisses = std::min(firstReads, used.distinct) * (1 - shared.resident);
+    shared.readMisses =
+        std::min(firstReads, used.sliced ? used.distinct : 1) * (1 - shared.resident);
     // Unless waves far apart come back to a buffer that L2 cannot keep. Each half of L2 holds a
     // copy of what many SMs read. Reuse of less than threefold is taken to be between neighbours.
     double returns = std::clamp(used.distinct / firstReads - 3, 0.0, 1.0);
     shared.readMisses =
         std::lerp(shared.readMisses, used.distinct, returns * lostAfter(2 * sizes[buffer]));
     shared.writeMisses = firstWrites * (lastUses[buffer].written ? 1 - shared.resident : 1);
+    shared.readsCold = std::sqrt(std::min(1.0, shared.readMisses / used.distinct));
     shared.readTogether = 1 - used.distinct;
   }
   // Dirty lines leave, or gather, evenly over the launch.

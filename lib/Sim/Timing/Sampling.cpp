@@ -1,5 +1,7 @@
 #include "Sampling.h"
 
+#include "Glimpse.h"
+
 namespace kix::sim::timing {
 namespace {
 
@@ -8,73 +10,10 @@ constexpr double kSurveyShare = 0.15;
 /// A resource that is busier than this is what bounds the launch.
 constexpr double kBounding = 0.7;
 
-/// For each buffer, the fraction of distinct sectors among those that the first wave's CTAs read
-/// first. Warps run only a little way, and wait for nothing.
-std::vector<double> distinctReads(const Card &card, KernelPlan &plan, const Grid &grid,
-                                  size_t buffers) {
-  constexpr int64_t kMostWarps = 3200;
-  constexpr int kMostSegments = 80;
-  constexpr size_t kEnoughRequests = 160;
-  int64_t clusters = std::min({grid.clusterCount, grid.residentClusters,
-                               kMostWarps / grid.warpsPerCta / grid.ctasPerCluster + 1});
-  std::vector<std::vector<uint64_t>> sectors(buffers), own(buffers);
-  Tracer tracer(plan, grid, card, 1, 0);
-  Trace trace;
-  auto glimpse = [&](int warp) {
-    size_t requests = 0;
-    for (int step = 0; step < kMostSegments && requests < kEnoughRequests; ++step) {
-      const Segment *segment = tracer.next(warp, 0, trace);
-      if (!segment)
-        return;
-      for (const MachineOp &op : segment->ops) {
-        if (op.action != Action::LoadGlobal && op.action != Action::AsyncCopy &&
-            op.action != Action::BulkLoad)
-          continue;
-        const Access &access = trace.accesses[op.access];
-        requests += op.action == Action::BulkLoad ? kEnoughRequests / 4 : kEnoughRequests / 16;
-        for (const LineRequest &request :
-             std::span(trace.requests).subspan(access.firstRequest, access.requestCount))
-          for (int half = 0; half < 2; ++half)
-            if (request.sectors() >> 2 * half & 3)
-              own[access.buffer].push_back(request.line * 2 + half);
-      }
-    }
-  };
-  auto removeRepeats = [](std::vector<uint64_t> &list) {
-    std::ranges::sort(list);
-    list.erase(std::unique(list.begin(), list.end()), list.end());
-  };
-  for (int64_t cluster = 0; cluster < clusters; ++cluster) {
-    tracer.start(0, cluster);
-    for (int rank = 0; rank < grid.ctasPerCluster; ++rank) {
-      // Warps in the middle of a warpgroup share as its first does.
-      for (int warp = 0; warp < grid.warpsPerCta; warp += 4) {
-        try {
-          glimpse(rank * grid.warpsPerCta + warp);
-        } catch (const Error &) {
-          // It ran ahead of what it should have waited for. A real fault shows when it is timed.
-        }
-      }
-      for (size_t buffer = 0; buffer < buffers; ++buffer) {
-        removeRepeats(own[buffer]);
-        sectors[buffer].insert(sectors[buffer].end(), own[buffer].begin(), own[buffer].end());
-        own[buffer].clear();
-      }
-    }
-  }
-  std::vector<double> fractions;
-  for (std::vector<uint64_t> &list : sectors) {
-    auto asked = double(list.size());
-    removeRepeats(list);
-    fractions.push_back(asked > 0 ? double(list.size()) / asked : 1);
-  }
-  return fractions;
-}
-
 class Sampler {
 public:
-  Sampler(const Card &card, KernelPlan &plan, const Grid &grid, Contents &contents)
-      : card(card), plan(plan), grid(grid), contents(contents) {
+  Sampler(const Card &card, KernelPlan &plan, const Grid &grid, Contents &contents, bool repeats)
+      : card(card), plan(plan), grid(grid), contents(contents), repeats(repeats) {
     // The SMs form groups that each hold `ctasPerSm` clusters. The busiest group is simulated.
     double groups = double(grid.residentClusters) / grid.ctasPerSm;
     own = int64_t(std::ceil(double(grid.clusterCount) / groups - 1e-9));
@@ -82,6 +21,7 @@ public:
     copies = double(grid.clusterCount) / double(own);
     contents.restart(1, false);
     distinct = distinctReads(card, plan, grid, contents.sizes().size());
+    contents.divideAmongQueues();
   }
 
   struct Run {
@@ -127,10 +67,9 @@ public:
     run.cycles = run.result.cycles * run.result.stretch +
                  double(own - count) * run.result.turnaround / slots;
     for (BufferTraffic traffic : run.result.memory.buffers)
-      run.traffic.push_back(
-          {traffic.read * copies / run.fraction, traffic.written * copies / run.fraction});
-    for (size_t buffer = 0; buffer < distinct.size(); ++buffer)
-      run.traffic[buffer].distinct = distinct[buffer];
+      run.traffic.push_back({traffic.read * copies / run.fraction,
+                             traffic.written * copies / run.fraction, distinct[run.traffic.size()],
+                             repeats});
     return run;
   }
 
@@ -178,6 +117,7 @@ public:
     use("shared memory and L1", busy.banks, sms);
     use("TMA", busy.tma, sms);
     use("SM load port", busy.loadPort, sms);
+    use("requests to L2", busy.requestPort, sms);
     use("SM store port", busy.storePort, sms);
     use("CTA starts", card.ctaStartNs * gigahertz * double(grid.clusterCount) * sms * run.fraction,
         1);
@@ -195,6 +135,7 @@ private:
   KernelPlan &plan;
   const Grid &grid;
   Contents &contents;
+  bool repeats;
   int64_t own = 0; ///< The clusters that the busiest group runs.
   int slots = 0;
   double copies = 0;
@@ -204,8 +145,9 @@ private:
 } // namespace
 
 TimedLaunch timeLaunch(const Card &card, KernelPlan &plan, const Grid &grid, Contents &contents,
-                       const Reuse &reuse, double budget, bool timeline) {
-  Sampler sampler(card, plan, grid, contents);
+                       const Reuse &reuse, const Effort &effort) {
+  auto [budget, repeats, timeline] = effort;
+  Sampler sampler(card, plan, grid, contents, repeats);
   // The survey starts from the grid's last CTA, so that both ends have their addresses checked.
   Sampler::Run survey = sampler.simulate(sampler.surveyCount(), true, reuse.predict({}),
                                          budget * kSurveyShare, false);

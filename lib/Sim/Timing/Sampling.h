@@ -13,8 +13,13 @@ struct TimedLaunch {
   std::vector<BufferTraffic> traffic; ///< Of the whole grid.
 };
 
-/// `budget` is about how many ops to simulate.
+struct Effort {
+  double budget = 0;    ///< About how many ops to simulate.
+  bool repeats = false; ///< The program has many launches like this one.
+  bool timeline = false;
+};
+
 TimedLaunch timeLaunch(const Card &card, KernelPlan &plan, const Grid &grid, Contents &contents,
-                       const Reuse &reuse, double budget, bool timeline);
+                       const Reuse &reuse, const Effort &effort);
 
 } // namespace kix::sim::timing

@@ -138,6 +138,7 @@ MachineOp selectArithmetic(const Instruction &in, const Card &card, bool uniform
   if (uniform && op.instructions <= 4) {
     op.pipe = Pipe::None;
     op.pipeCycles = 0;
+    op.latency = float(card.uniformLatency);
   }
   return op;
 }
@@ -259,7 +260,7 @@ MachineOp selectOp(const Instruction &in, const Card &card, bool uniform) {
   if (in.op == Op::Redux)
     return special(1, 40);
   if (classOf(in.op) == OpClass::Collective)
-    return arithmetic(Pipe::Logic, 1, 2, 12);
+    return arithmetic(Pipe::Logic, 2, 4, 12);
   if (isPure(in))
     return arithmetic(Pipe::None, 1, 0, 30);
   if (in.space == Space::Local && classOf(in.op) == OpClass::Memory)
@@ -274,6 +275,11 @@ MachineOp selectOp(const Instruction &in, const Card &card, bool uniform) {
   op.bypassesL1 = strong || in.op == Op::Prefetch ||
                   (in.has(Flag::BypassL1) && in.form.find("no_allocate") == std::string::npos);
   op.polls = strong && mayBeGlobal(in.space) && (in.op != Op::Atom || polls(in));
+  // Their operands must first be moved to uniform registers.
+  if (in.op >= Op::Bulk && in.op <= Op::BulkPrefetchTensor)
+    op.instructions = op.issueCycles = 10;
+  if (op.action >= Action::MbarrierInit && op.action <= Action::Fence)
+    op.instructions = op.issueCycles = 2;
   // A wgmma carries its own commit, and a converged warp needs no instruction to meet.
   if (in.op == Op::WgmmaCommit || in.op == Op::WarpSync)
     op.instructions = op.issueCycles = 0;

@@ -36,6 +36,7 @@ struct Busy {
   Cycles tma = 0;
   Cycles loadPort = 0;
   Cycles storePort = 0;
+  Cycles requestPort = 0;
 };
 
 struct SampleResult {
@@ -141,7 +142,9 @@ private:
     Cycles loadPortFree = 0;
     Cycles tmaFree = 0;
     Cycles remotePortFree = 0;
-    Cycles lastGlobalWrite = -kNever;
+    /// The last strong write to global memory.
+    Cycles lastSignal = 0;
+    uint64_t lastSignalledLine = 0;
     std::map<uint32_t, Cycles> tensorMaps; ///< When each was fetched.
   };
 
@@ -211,8 +214,11 @@ private:
   bool traces(const Sm &sm) const { return profile.recordsTimeline() && &sm == &sms.front(); }
 
   // LoadStore.cpp
-  Cycles useLoadStoreUnit(Warp &warp, Cycles now, double passes, Cycles notBefore = 0);
+  Cycles useLoadStoreUnit(Warp &warp, Cycles now, double passes, Cycles notBefore = 0,
+                          double bankShare = 1);
+  Cycles ask(Sm &sm, Cycles now, double requests);
   Cycles accessShared(Warp &warp, const Access &access, Cycles now);
+  Cycles poll(Sm &sm, Cycles now, Requests requests);
   Cycles loadGlobal(Warp &warp, const MachineOp &op, const Access &access, Cycles now);
   Cycles storeGlobal(Warp &warp, const MachineOp &op, const Access &access, Cycles now);
   Cycles spill(Warp &warp, const MachineOp &op, Cycles now);

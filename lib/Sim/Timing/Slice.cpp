@@ -232,6 +232,9 @@ Slice::Slice(const Flow &flow)
   for (const Instruction &in : flow.kernel.code)
     if (in.op == Op::Atom && mayBeGlobal(in.space) && runs[in.index] && flow.loopOf(in) >= 0)
       drawsJobs = true;
+  readsShared = std::ranges::any_of(flow.kernel.code, [&](const Instruction &in) {
+    return in.op == Op::Ld && runs[in.index] && (isShared(in.space) || in.space == Space::Generic);
+  });
   constexpr int kDepth = 4;
   for (const Block &block : flow.blocks) {
     const Instruction &last = flow.kernel.code[block.last];

@@ -27,6 +27,8 @@ struct Slice {
   std::vector<std::optional<std::vector<Counter>>> counted;
   /// Whether a loop draws from an atomic counter.
   bool drawsJobs = false;
+  /// Whether a branch or an address depends on shared memory.
+  bool readsShared = false;
 };
 
 /// A load that may see another CTA's write.

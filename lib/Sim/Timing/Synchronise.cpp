@@ -86,6 +86,7 @@ void Simulation::wgmma(Warp &warp, const MachineOp &op, Cycles now) {
 
   double passes = op.pipeCycles * op.bankShare / kSchedulers;
   result.busy.banks += passes;
+  result.sharedWavefronts += passes;
   result.busy.tensor += op.pipeCycles;
   result.busy.tensorEnergy += op.pipeCycles * op.power;
   if (traces(sm) && &scheduler == sm.schedulers.data())

@@ -58,6 +58,16 @@ void Tracer::start(int slot, int64_t cluster) {
   }
 }
 
+void Tracer::rewind(int slot) {
+  sim::Cluster &cluster = clusters[slot];
+  std::vector<std::vector<uint8_t>> shared;
+  for (sim::Cta &cta : cluster.ctas)
+    shared.push_back(std::move(cta.shared));
+  start(slot, cluster.index);
+  for (sim::Cta &cta : cluster.ctas)
+    cta.shared = std::move(shared[cta.rank]);
+}
+
 void Tracer::follow(State &state, uint32_t block, LaneMask lanes) {
   if (!lanes)
     return;

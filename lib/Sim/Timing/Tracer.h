@@ -27,6 +27,8 @@ public:
   Tracer(KernelPlan &plan, const Grid &grid, const Card &card, int slots, double budget);
 
   void start(int slot, int64_t cluster);
+  /// Starts the cluster again, with what it has written to shared memory.
+  void rewind(int slot);
   /// Runs the warp's next segment. Null once it has exited.
   const Segment *next(int warp, Cycles now, Trace &trace);
   /// Gives the result of the test_wait that ended the warp's last segment.
