@@ -4,6 +4,7 @@
 import argparse
 import json
 import math
+import operator
 import os
 import re
 import statistics
@@ -35,9 +36,10 @@ HELD_OUT = {
 COUNTERS = {
     "warp_instructions": 1,
     "dram_bytes_read": 1e6,
-    "dram_bytes_written": 1e6,
+    # Nsight Compute misses what is still in L2 at the end, which is most of a smaller output.
+    "dram_bytes_written": 50e6,
     "l2_sectors_from_sms": 1e4,
-    "shared_wavefronts": 1e5,
+    "shared_wavefronts": 1e6,
     "shared_bank_conflicts": 1e5,
 }
 
@@ -74,7 +76,8 @@ def time_case(folder: Path, command: Sequence[str]) -> Result:
         _, status, usage = os.wait4(process.pid, 0)
         process.returncode = os.waitstatus_to_exitcode(status)
         output.seek(0)
-        estimate = json.load(output) if status == 0 else {"us": math.inf, "launches": []}
+        failure = {"us": math.inf, "launches": []}
+        estimate: dict[str, Any] = json.load(output) if status == 0 else failure
     launches = [launch for launch in estimate["launches"] if launch["simulated"]]
     recorded = case.get("counters") or []
     counters = {
@@ -152,12 +155,21 @@ def print_figures(results: Sequence[Result]) -> None:
             print(summarise(label, part))
     print(summarise("all", results))
 
-    print(f"\n{'counter':26}{'cases':>6}{'median':>9}{'90%':>9}")
+    print(f"\n{'error of counter':26}{'cases':>6}{'median':>9}{'90%':>9}")
     for name, least in COUNTERS.items():
         pairs = [result.counters[name] for result in results if result.counters]
         if errors := [abs(ours / theirs - 1) for ours, theirs in pairs if theirs >= least]:
             median, most = statistics.median(errors), percentile(errors, 0.9)
             print(f"{name:26}{len(errors):6}{median:9.1%}{most:9.1%}")
+    # The card also counts as conflicts the cycles that an access loses to fills and to wgmma.
+    if shares := [
+        abs(operator.sub(*result.counters["shared_bank_conflicts"])) / passes
+        for result in results
+        if result.counters
+        and (passes := result.counters["shared_wavefronts"][1]) >= COUNTERS["shared_wavefronts"]
+    ]:
+        median, most = statistics.median(shares), percentile(shares, 0.9)
+        print(f"{'  as a share of passes':26}{len(shares):6}{median:9.1%}{most:9.1%}")
     seconds = [result.seconds for result in results]
     print(
         f"\nCPU seconds a case: median {statistics.median(seconds):.2f}, most {max(seconds):.2f};"
@@ -205,31 +217,47 @@ def draw(results: Sequence[Result]) -> str:
     return f'<svg xmlns="http://www.w3.org/2000/svg" {head}>\n' + "\n".join(parts) + "\n</svg>\n"
 
 
-def main() -> int:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("cases", nargs="?", type=Path, default=SHARED / "h100/timing")
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--cases", type=Path, default=SHARED / "h100/timing")
     parser.add_argument("--sim", type=Path, default=ROOT / "build/bin/kix-sim")
-    parser.add_argument("--only", type=re.compile, default="", help="cases whose name matches")
-    parser.add_argument("--fitting", action="store_true", help="leave out the held-out families")
-    parser.add_argument("--constant", action="append", default=[], metavar="NAME=VALUE")
-    parser.add_argument("--each", action="store_true", help="also print a line for each case")
-    parser.add_argument("--plot", type=Path, default=ROOT / "build/timing-accuracy.svg")
+    parser.add_argument("--only", default="", metavar="REGEX", help="cases whose name matches")
     parser.add_argument("--jobs", type=int, default=os.cpu_count())
-    arguments = parser.parse_args()
 
+
+def time_cases(
+    parser: argparse.ArgumentParser,
+    arguments: argparse.Namespace,
+    constants: Sequence[str],
+    fitting: bool,
+) -> list[Result]:
+    try:
+        only = re.compile(arguments.only)
+    except re.error as error:
+        parser.error(f"--only: {error}")
     folders = [
         file.parent
         for file in sorted(arguments.cases.glob("*/case.json"))
-        if arguments.only.search(file.parent.name)
-        and not (arguments.fitting and json.loads(file.read_text())["family"] in HELD_OUT)
+        if only.search(file.parent.name)
+        and not (fitting and json.loads(file.read_text())["family"] in HELD_OUT)
     ]
     if not folders:
         parser.error(f"no measured case in {arguments.cases} matches")
     if not arguments.sim.is_file():
         parser.error(f"{arguments.sim} is missing: run `make build`")
-    command = [str(arguments.sim), "time", *(f"--constant={c}" for c in arguments.constant)]
+    command = [str(arguments.sim), "time", *(f"--constant={c}" for c in constants)]
     with ThreadPoolExecutor(max(1, arguments.jobs)) as pool:
-        results = list(pool.map(lambda folder: time_case(folder, command), folders))
+        return list(pool.map(lambda folder: time_case(folder, command), folders))
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    add_arguments(parser)
+    parser.add_argument("--fitting", action="store_true", help="leave out the held-out families")
+    parser.add_argument("--constant", action="append", default=[], metavar="NAME=VALUE")
+    parser.add_argument("--each", action="store_true", help="also print a line for each case")
+    parser.add_argument("--plot", type=Path, default=ROOT / "build/timing-accuracy.svg")
+    arguments = parser.parse_args()
+    results = time_cases(parser, arguments, arguments.constant, arguments.fitting)
 
     if arguments.each:
         print_cases(results)

@@ -213,6 +213,10 @@ Program readDocument(const Json &document, const Path &folder) {
     program.buffers.push_back(std::move(buffer));
   for (const Field &launch : root["launches"].list())
     program.launches.push_back(readLaunch(launch));
+  // A recorded case says this once, for the whole module.
+  if (auto serialized = root.find("wgmma_serialized"); serialized && serialized->boolean())
+    for (Launch &launch : program.launches)
+      launch.wgmmaSerialized = true;
   if (auto tolerance = root.find("tolerance")) {
     if (auto atol = tolerance->find("atol"))
       program.tolerance.atol = atol->number();

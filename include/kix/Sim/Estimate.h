@@ -61,6 +61,8 @@ struct LaunchEstimate {
   double sampledFraction = 0;
   std::vector<Share> use; ///< How busy each resource is, largest first.
   std::vector<WarpRole> roles;
+  /// The accesses, shared or global, whose bank conflicts take most of the launch's time.
+  std::vector<WaitSite> conflicts;
   Counters counters;
   std::vector<TimelineSpan> timeline;
 };

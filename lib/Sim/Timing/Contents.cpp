@@ -30,9 +30,11 @@ Contents::Contents(const Program &program, const Module &module) {
   auto note = [&](const Allocation &allocation, const Buffer *buffer) {
     size_t count = std::max<size_t>(buffers.size(), allocation.id + 1);
     buffers.resize(count);
-    bytesById.resize(count);
+    extentsById.resize(count);
     buffers[allocation.id] = buffer;
-    bytesById[allocation.id] = double(allocation.bytes);
+    idsByAddress[allocation.address] = allocation.id;
+    extentsById[allocation.id] = {allocation.address, double(allocation.bytes),
+                                  buffer && buffer->role == Role::Scratch};
   };
   for (const Variable &variable : module.variables)
     if (const Allocation *allocation = find(variable.address))

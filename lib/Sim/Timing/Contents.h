@@ -16,8 +16,14 @@ public:
   void restart(int64_t copies, bool comesLast);
   /// Takes the counters touched so far as queues among which the grid's CTAs are divided.
   void divideAmongQueues();
+  struct Extent {
+    uint64_t address = 0;
+    double bytes = 0;
+    bool scratch = false; ///< It may be far larger than the tensor that it holds.
+  };
+  size_t idOf(const std::string &buffer) const { return idsByAddress.at(addressOf(buffer)); }
   /// By Allocation::id.
-  const std::vector<double> &sizes() const { return bytesById; }
+  const std::vector<Extent> &extents() const { return extentsById; }
 
   void read(const Allocation &allocation, uint64_t offset, void *to, size_t bytes,
             const Instruction &instruction) override;
@@ -28,7 +34,8 @@ private:
   int64_t copiesOf(const Allocation &allocation) const;
 
   std::vector<const Buffer *> buffers;
-  std::vector<double> bytesById;
+  std::vector<Extent> extentsById;
+  std::unordered_map<uint64_t, size_t> idsByAddress;
   std::unordered_map<uint64_t, uint64_t> counters;
   std::map<uint32_t, int64_t> queues; ///< By Allocation::id.
   int64_t copies = 1;

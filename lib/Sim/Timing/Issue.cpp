@@ -243,6 +243,8 @@ void Simulation::issue(Warp &warp, Cycles now) {
   advance(warp, now);
 }
 
+/// The oldest warp that is ready goes first, which fits the card better than any greedy or fair
+/// rule.
 void Simulation::runScheduler(Scheduler &scheduler, Cycles until) {
   while (true) {
     Warp *chosen = nullptr;
@@ -278,22 +280,20 @@ void Simulation::advanceClock(Cycles now) {
 }
 
 std::optional<double> Simulation::predictStretch(Cycles now) {
-  // Every running cluster must know when it will end.
-  Cycles lifetimes = 0, end = now;
-  for (Cluster &cluster : clusters) {
-    if (cluster.liveWarps == 0)
-      continue;
-    std::optional<Cycles> left = tracer.timeLeft(cluster.slot, now, result.ops > kPatientOps);
-    if (!left)
-      return std::nullopt;
-    lifetimes += now + *left - cluster.started + card.ctaTurnaround;
-    end = std::max(end, now + *left);
-  }
-  Cycles lifetime = lifetimes / clustersRunning;
+  std::optional<Cycles> left = tracer.timeLeft(now, result.ops > kPatientOps);
+  if (!left)
+    return std::nullopt;
+  Cycles end = now + *left, lifetime = end + card.ctaTurnaround;
+  for (Cluster &cluster : clusters)
+    if (cluster.liveWarps > 0)
+      lifetime -= cluster.started / clustersRunning;
   if (result.turnaround == 0)
     result.turnaround = lifetime;
-  auto unstarted = double(sample.clusters.size() - clustersStarted);
-  return (end + unstarted * lifetime / sample.slots) / now;
+  // A last wave that is part empty is shorter only as far as its CTAs compete for something.
+  double waves = double(sample.clusters.size() - clustersStarted) / sample.slots;
+  const Busy &busy = result.busy;
+  Cycles busiest = std::max({std::max(busy.issue, busy.tensor) / kSchedulers / sample.clusterSize, busy.banks / sample.clusterSize, memory.totals().l2Busy, memory.totals().dramBusy});
+  return (end + std::lerp(std::ceil(waves), waves, std::min(1.0, busiest / now)) * lifetime) / now;
 }
 
 SampleResult Simulation::run() {
@@ -342,6 +342,7 @@ SampleResult Simulation::run() {
   result.turnaround *= tracer.shortening();
   result.memory = memory.totals();
   result.roles = profile.roles();
+  result.conflicts = profile.conflicts(result.cycles * sample.clusterSize);
   result.timeline = profile.timeline(result.cycles / result.nanoseconds);
   return result;
 }

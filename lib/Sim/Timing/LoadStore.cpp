@@ -46,9 +46,11 @@ Cycles Simulation::accessShared(Warp &warp, const Access &access, Cycles now) {
 
 /// Sends read requests, and returns when the first leaves. Two SMs share a port, so each has half
 /// its rate once most of the card is busy.
-Cycles Simulation::ask(Sm &sm, Cycles now, double requests) {
-  double busySms = std::min<double>(card.gpu.sms, sample.copies * sample.clusterSize);
-  Cycles cycles = requests / std::min(card.smRequestsPerCycle, card.cardRequestsPerCycle / busySms);
+Cycles Simulation::ask(Sm &sm, Cycles now, double requests, int buffer) {
+  double together = buffer < 0 ? 0 : sample.sharing.buffers[buffer].readTogether;
+  double cost = std::lerp(1.0, card.sharedRequestCost, together);
+  Cycles cycles =
+      requests / std::min(card.smRequestsPerCycle, card.cardRequestsPerCycle / cost / busySms());
   Cycles start = std::max(now, sm.requestPortFree);
   sm.requestPortFree = start + cycles;
   result.busy.requestPort += cycles;
@@ -110,7 +112,8 @@ Cycles Simulation::loadGlobal(Warp &warp, const MachineOp &op, const Access &acc
   double passes =
       std::max<double>(access.banks.passes, double(requests.size()) / card.l1LinesPerCycle);
   bool copies = op.action == Action::AsyncCopy;
-  if (copies) {
+  // Copies that bypass L1 enter shared memory by the fill path.
+  if (copies && !op.bypassesL1) {
     result.sharedWavefronts += access.banks.passes;
     result.sharedConflicts += access.banks.conflicts;
   }
@@ -121,8 +124,8 @@ Cycles Simulation::loadGlobal(Warp &warp, const MachineOp &op, const Access &acc
   Cycles room = std::max(holdsLines ? sm.l1.roomFor(misses.size()) : 0,
                          sm.requestPortFree - card.storeBuffer);
   Cycles left = useLoadStoreUnit(warp, now, passes, room, copies ? card.asyncCopyBankShare : 1);
-  Cycles asked =
-      ask(sm, left - passes, double(misses.size()) - merged * (1 - card.mergedRequestCost));
+  Cycles asked = ask(sm, left - passes,
+                     double(misses.size()) - merged * (1 - card.mergedRequestCost), access.buffer);
   Cycles done = op.polls ? poll(sm, asked, misses)
                          : memory.read(asked, misses, {warp.cta->serial, access.buffer});
   if (op.action == Action::Prefetch)
@@ -188,7 +191,8 @@ Cycles Simulation::useTma(Warp &warp, const Access &access, Cycles now) {
 
 void Simulation::bulkLoad(Warp &warp, const MachineOp &op, const Access &access, Cycles now) {
   Sm &sm = *warp.cta->sm;
-  Cycles start = ask(sm, useTma(warp, access, now), access.requestCount * (access.variant ? 2 : 1));
+  Cycles start = ask(sm, useTma(warp, access, now), access.requestCount * (access.variant ? 2 : 1),
+                     access.buffer);
   Cycles done = std::max(sm.tmaFree, sm.requestPortFree) + card.l2Latency;
   if (access.requestCount > 0) {
     Requests requests = requestsOf(warp, access);
@@ -197,7 +201,7 @@ void Simulation::bulkLoad(Warp &warp, const MachineOp &op, const Access &access,
   for (const Signal &signal : signalsOf(warp, access))
     send(warp, signal,
          receiveFromL2(sms[signal.rank], start, done, access.bytes) + card.tmaLatency -
-             card.tmaIssue);
+             card.mbarrierWake);
 }
 
 void Simulation::bulkStore(Warp &warp, const MachineOp &op, const Access &access, Cycles now) {
@@ -229,7 +233,7 @@ void Simulation::remoteStore(Warp &warp, const MachineOp &op, const Access &acce
   if (bulk)
     warp.bulkReads.add(sm.remotePortFree);
   for (const Signal &signal : signalsOf(warp, access))
-    send(warp, signal, sm.remotePortFree + card.remoteLatency - card.mbarrierTest);
+    send(warp, signal, sm.remotePortFree + card.remoteSignalLatency);
 }
 
 } // namespace kix::sim::timing

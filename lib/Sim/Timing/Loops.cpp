@@ -23,9 +23,12 @@ void Tracer::countTrip(State &state, uint32_t block, LaneMask lanes) {
   Trips &trips = state.trips[loop];
   if (!plan.flow.contains(loop, previous))
     trips = {.workBefore = state.work};
-  if (++trips.started == 2)
-    trips.second = now;
-  trips.latest = now;
+  // A warp that exits leaves more of the SM to the others, so their rates start afresh.
+  if (++trips.started == 2 || (trips.started > 2 && trips.baseAt < lastExit)) {
+    trips.base = trips.started;
+    trips.baseAt = now;
+  }
+  trips.latestAt = now;
   if (trips.started == tripsBeforeSkip && plan.slice.counted[loop])
     skipTrips(state, loop, lanes);
 }
@@ -81,26 +84,44 @@ std::optional<double> Tracer::tripsLeft(const State &state, int loop) const {
   return fewest;
 }
 
-std::optional<Cycles> Tracer::timeLeft(int slot, Cycles time, bool anyLoop) const {
+/// Warps in one loop share the SM, and one that lags speeds up when the others end. So their trips
+/// and their rates are pooled.
+std::optional<Cycles> Tracer::timeLeft(Cycles time, bool roughly) const {
+  struct Pool {
+    double trips = 0, rate = 0;
+  };
+  std::map<int, Pool> pools;
   size_t count = size_t(grid.ctasPerCluster) * grid.warpsPerCta;
-  std::optional<Cycles> longest;
-  for (const State &state : std::span(states).subspan(slot * count, count)) {
-    if (state.paths.empty())
-      continue;
-    for (int loop = state.loop; loop >= 0; loop = plan.flow.loops[loop].parent) {
-      const Trips &trips = state.trips[loop];
-      if (!anyLoop && plan.flow.loops[loop].parent >= 0)
+  for (size_t first = 0; first < states.size(); first += count) {
+    bool runs = false, tells = false;
+    for (const State &state : std::span(states).subspan(first, count)) {
+      if (state.paths.empty())
         continue;
-      // The first trip fills the pipeline, so the rate comes from later ones.
-      if (trips.started < 3 && !anyLoop)
-        return std::nullopt;
-      std::optional<double> left = tripsLeft(state, loop);
-      if (!left || trips.started < 3)
-        continue;
-      Cycles period = (trips.latest - trips.second) / double(trips.started - 2);
-      longest = std::max(longest.value_or(0), trips.latest + (*left + 1) * period - time);
+      runs = true;
+      for (int loop = state.loop; loop >= 0; loop = plan.flow.loops[loop].parent) {
+        const Trips &trips = state.trips[loop];
+        if (!roughly && plan.flow.loops[loop].parent >= 0)
+          continue;
+        bool paced = trips.base > 0 && trips.baseAt >= lastExit && trips.latestAt > trips.baseAt;
+        if (!roughly && (!paced || plan.precedesWork[loop]))
+          return std::nullopt;
+        std::optional<double> left = tripsLeft(state, loop);
+        if (!left || !paced)
+          continue;
+        // A trip that is overdue has slowed the warp already.
+        auto done = double(trips.started - trips.base);
+        double rate = std::min(done / (trips.latestAt - trips.baseAt), (done + 1) / (time - trips.baseAt));
+        pools[loop].trips += *left + std::max(0.0, 1 - (time - trips.latestAt) * rate);
+        pools[loop].rate += rate;
+        tells = true;
+      }
     }
+    if (runs && !tells)
+      return std::nullopt;
   }
+  Cycles longest = 0;
+  for (auto [loop, pool] : pools)
+    longest = std::max(longest, pool.trips / pool.rate);
   return longest;
 }
 

@@ -5,8 +5,7 @@ namespace {
 
 /// Longer latencies go through the scoreboard; shorter ones become fixed stalls.
 constexpr float kLongestFixedLatency = 13;
-/// From a comparison to an instruction that it guards.
-constexpr float kGuardLatency = 13;
+
 /// What the scheduler expects of loads.
 constexpr float kExpectedSharedLatency = 30;
 constexpr float kExpectedGlobalLatency = 400;
@@ -65,6 +64,7 @@ private:
     bool removable = false;
     bool dead = false;
     bool feedsLoad = false;
+    int unusedWords = 0; ///< Of a shared load, until something needs it.
     int waitingFor = 0;
     std::vector<int> followers;
     float earliest = 0;
@@ -208,7 +208,7 @@ private:
                   : producer.op.pipe == Pipe::LoadStore ? kExpectedSharedLatency
                                                         : producer.op.latency;
       else if (latency > 0 && std::ranges::count(node.guards, value))
-        latency = kGuardLatency;
+        latency = float(lowering.card.guardLatency);
       ready = std::max(ready, producer.issued + latency);
     }
     return ready;
@@ -253,6 +253,7 @@ private:
       live += value.node < 0 && value.users > 0 ? value.words : 0;
     int limit = lowering.registers - int(lowering.card.reservedRegisters);
     mostLive = live;
+    int loadedAhead = 0;
     float now = 0;
     std::array<float, kPipes> pipeFree{};
     while (!ready.empty()) {
@@ -269,11 +270,16 @@ private:
         const Node &node = nodes[it->node];
         if (chosen != ready.end() && startOf(node) >= startOf(nodes[chosen->node]))
           continue;
-        // PTX's own order is known to fit, more or less.
+        // PTX's own order is known to fit, more or less. ptxas sinks loads to keep mma chains
+        // apart.
         int room = it == oldest
                        ? lowering.registers + int(lowering.card.inOrderRegisters) - kFixedRegisters
                        : limit;
-        if (int words = growth(node); words > 0 && live + words > room)
+        bool inTurn = it == oldest && node.op.action == Action::Mma;
+        // However full the registers are, it keeps a few shared loads ahead of their use.
+        inTurn |= node.op.action == Action::LoadShared && it->urgency == 1 &&
+                  loadedAhead + growth(node) <= lowering.card.wordsLoadedAhead;
+        if (int words = growth(node); !inTurn && words > 0 && live + words > room)
           continue;
         chosen = it;
         if (startOf(node) == now)
@@ -287,6 +293,11 @@ private:
       node.issued = startOf(node);
       now = node.issued + node.op.issueCycles;
       pipeFree[size_t(node.op.pipe)] = node.issued + spacingAfter(node);
+      if (node.op.action == Action::LoadShared)
+        loadedAhead += node.unusedWords = std::max(0, growth(node));
+      for (int value : node.inputs)
+        if (int producer = values[value].node; producer >= 0)
+          loadedAhead -= std::exchange(nodes[producer].unusedWords, 0);
       live += growth(node);
       mostLive = std::max(mostLive, live);
       for (int value : node.inputs)
@@ -314,8 +325,8 @@ private:
     return size_t(double(used.size()) * share * lowering.card.spillTraffic);
   }
 
-  /// Of the registers that the block reads and passes on, those that it changes.
-  float rewrittenFraction() {
+  /// The spilled values that the block changes, and so stores again. Those it only reads go first.
+  float rewrittenFraction(size_t spills) {
     std::set<uint32_t> read, written;
     for (uint32_t index = block.first; index <= block.last; ++index) {
       for (uint32_t id : code[index].reads)
@@ -325,16 +336,19 @@ private:
         if (std::ranges::binary_search(block.liveOut, id))
           written.insert(id);
     }
-    return std::min(1.0F, float(written.size()) / float(read.size() + 1));
+    size_t unchanged = std::ranges::count_if(read, [&](uint32_t id) {
+      return !written.contains(id) && lowering.folding.wordsOf(id) > 0;
+    });
+    return std::max(0.0F, 1 - float(unchanged) / float(spills));
   }
 
   Segment emit() {
     Segment segment{.slots = lowering.registerSlots, .loop = block.loop};
     std::set<int32_t> awaited;
     float now = 0;
-    float fetch = block.loop < 0 ? 0 : lowering.fetchCycles[block.loop];
+    float fetch = block.loop < 0 ? lowering.straightFetchCycles : lowering.fetchCycles[block.loop];
     size_t spills = spillCount(), spilled = 0, emitted = 0;
-    float rewritten = spills ? rewrittenFraction() : 0;
+    float rewritten = spills ? rewrittenFraction(spills) : 0;
     std::deque<int32_t> reloads;
     for (int index : sequence) {
       for (; spilled * sequence.size() < spills * (emitted + 1); ++spilled) {
@@ -456,6 +470,15 @@ double Lowering::instructionsIn(const Block &block) const {
   return instructions;
 }
 
+double Lowering::instructionsReached() const {
+  double instructions = 0;
+  for (size_t block = 0; block < segments.size(); ++block)
+    if (std::ranges::any_of(segments[block],
+                            [](const auto &segment) { return segment != nullptr; }))
+      instructions += instructionsIn(flow.blocks[block]);
+  return instructions;
+}
+
 void Lowering::findSlowRegisters() {
   std::vector<bool> slow(flow.kernel.registerCount);
   for (const Instruction &in : flow.kernel.code)
@@ -477,9 +500,15 @@ void Lowering::findFetchCosts() {
     if (block.loop >= 0)
       sizes[block.loop] += instructionsIn(block);
   for (double size : sizes) {
-    double overflow = std::clamp(size / card.instructionCacheSize - 1, 0.0, 1.0);
-    fetchCycles.push_back(float(std::lerp(1.0, card.uncachedFetch, overflow)));
+    double cycles = std::lerp(1.0, card.uncachedFetch, overflowOf(size, card.instructionCacheSize));
+    fetchCycles.push_back(
+        float(std::lerp(cycles, card.farFetch, overflowOf(size, card.outerCacheSize))));
   }
+  // CTAs come and go, so code outside loops is fetched over and over too.
+  double size = 0;
+  for (const Block &block : flow.blocks)
+    size += instructionsIn(block);
+  straightFetchCycles = float(std::lerp(1.0, card.farFetch, overflowOf(size, card.outerCacheSize)));
 }
 
 const Segment &Lowering::segment(uint32_t block, int trips) {

@@ -5,6 +5,11 @@
 
 namespace kix::sim::timing {
 
+/// How much of a stretch of code a cache loses between two passes.
+inline double overflowOf(double instructions, double capacity) {
+  return std::clamp(instructions / capacity - 1, 0.0, 1.0);
+}
+
 class Lowering {
 public:
   /// `launch` says what ptxas allotted. `keptRolled` has the lines of `.pragma "nounroll"`, sorted.
@@ -19,6 +24,8 @@ public:
   bool hasAccess(const Instruction &in) const { return accesses[in.index]; }
   const MachineOp &opOf(const Instruction &in) const { return ops[in.index]; }
   double instructionsIn(const Block &block) const;
+  /// Of the blocks that have run.
+  double instructionsReached() const;
 
   const Folding folding;
 
@@ -39,6 +46,7 @@ private:
   std::vector<int> unrollings;
   /// By loop: the least cycles an instruction, if the loop overflows the instruction cache.
   std::vector<float> fetchCycles;
+  float straightFetchCycles = 1;
   /// The scoreboard slot of each register that a slow op may write, else -1.
   std::vector<int32_t> slotOf;
   int32_t registerSlots = 0;

@@ -65,13 +65,16 @@ double MemorySystem::firstBytes(uint64_t line, uint32_t cta, unsigned sectors, i
   return bytesOf(sectors) - repeated * (1 << kOneInBits);
 }
 
-Cycles MemorySystem::useL2(Cycles now, double nanoseconds) {
-  Cycles service = nanoseconds * copies * clock;
-  sums.l2Busy += service;
+/// Reads and writes cross the network in opposite directions, and meet only in L2's banks.
+Cycles MemorySystem::useL2(Cycles now, Direction direction, double nanoseconds) {
   // Other SMs are not quite in step, so a short burst borrows from their share.
   Cycles credit = card.burstSmoothing * card.l2Latency;
-  l2Free = std::max(l2Free, now - credit) + service;
-  return std::max(now, l2Free);
+  for (Direction side : {Reading, Writing}) {
+    Cycles service = nanoseconds * copies * clock * (side == direction ? 1 : card.l2Coupling);
+    l2Free[side] = std::max(l2Free[side], now - credit) + service;
+    sums.l2Busy = std::max(sums.l2Busy, l2Busy[side] += service);
+  }
+  return std::max(now, l2Free[direction]);
 }
 
 void MemorySystem::retire(Cycles now) {
@@ -140,12 +143,14 @@ double MemorySystem::extraLatencyNs(uint64_t line) const {
 
 Cycles MemorySystem::read(Cycles now, Requests requests, Origin origin) {
   const BufferSharing &shared = sharing.buffers[origin.buffer];
+  BufferTraffic &traffic = sums.buffers[origin.buffer];
   double bytes = 0, absent = 0, first = 0, extraNs = -kNever;
   Cycles arrives = 0;
   missed.clear();
   for (const LineRequest &request : requests) {
     unsigned sectors = request.sectors();
     bytes += bytesOf(sectors);
+    traffic.lastLine = std::max(traffic.lastLine, request.line);
     Line &line = lookUp(request.line, origin.cta);
     arrives = std::max<Cycles>(arrives, line.arrives);
     sparseBytes += sparseness(line.asked, line.asked | sectors) * card.sparseReadBytes *
@@ -161,12 +166,12 @@ Cycles MemorySystem::read(Cycles now, Requests requests, Origin origin) {
     }
   }
   sums.sectors += bytes / kSectorBytes;
-  sums.buffers[origin.buffer].read += first;
+  traffic.read += first;
   // The network merges requests of neighbouring SMs for one line.
   double byteNs =
       std::lerp(1 / card.l2ReadBytesPerNs, 1 / card.l2SharedReadBytesPerNs, shared.readTogether);
   double load = std::min(1.0, sums.l2Busy / (now + kRecentCycles));
-  Cycles queued = useL2(now, bytes * byteNs) - now;
+  Cycles queued = useL2(now, Reading, bytes * byteNs) - now;
   Cycles loaded = card.l2LoadedLatency * load * load;
   Cycles done = std::max(arrives, now + card.l2Latency + std::max(queued, loaded));
   if (absent == 0)
@@ -188,6 +193,7 @@ Cycles MemorySystem::read(Cycles now, Requests requests, Origin origin) {
 void MemorySystem::mergePartial(Cycles now, uint64_t sector, uint32_t bytes, double misses) {
   auto [entry, added] = partials.try_emplace(sector, PartialSector{0, now});
   entry->second.bytes |= bytes;
+  sectorsOpened += added ? misses : 0;
   if (added)
     pendingPartials.push_back({sector, now, misses});
   else if (entry->second.bytes == ~0u)
@@ -222,7 +228,7 @@ double MemorySystem::fillBytes() const {
 /// Returns when DRAM's backlog lets L2 take the data.
 Cycles MemorySystem::markWritten(Cycles now, Requests requests, Origin origin) {
   const BufferSharing &shared = sharing.buffers[origin.buffer];
-  double dirtied = 0, first = 0;
+  double dirtied = 0, first = 0, openedBefore = sectorsOpened;
   for (const LineRequest &request : requests) {
     unsigned sectors = request.sectors();
     Line &line = lookUp(request.line, origin.cta);
@@ -249,13 +255,16 @@ Cycles MemorySystem::markWritten(Cycles now, Requests requests, Origin origin) {
   allocated += bytes;
   bytes *= 1 - sharing.keptPerWrite;
   bytes += expirePartials(now) * fillBytes() * copies;
+  bytes += (sectorsOpened - openedBefore) * card.openedSectorBytes * copies;
   if (bytes <= 0)
     return now;
   return useDram(now, 0, bytes, card.dramLatencyNs * clock) - card.writeBacklogNs * clock;
 }
 
 Cycles MemorySystem::write(Cycles now, Requests requests, Origin origin) {
-  double l2Ns = 0;
+  double opened = sectorsOpened;
+  Cycles taken = markWritten(now, requests, origin);
+  double l2Ns = (sectorsOpened - opened) * card.l2AbsentSectorNs;
   for (const LineRequest &request : requests) {
     unsigned sectors = request.sectors();
     sums.sectors += std::popcount(sectors);
@@ -264,7 +273,7 @@ Cycles MemorySystem::write(Cycles now, Requests requests, Origin origin) {
                          card.l2PartialSectorNs *
                              double(std::ranges::count_if(request.bytes, isPartial)));
   }
-  return std::max(useL2(now, l2Ns), markWritten(now, requests, origin));
+  return std::max(useL2(now, Writing, l2Ns), taken);
 }
 
 Cycles MemorySystem::atomic(Cycles now, Requests requests, Origin origin, double serialNs) {
@@ -280,7 +289,7 @@ Cycles MemorySystem::atomic(Cycles now, Requests requests, Origin origin, double
     line.read |= sectors;
     line.present |= sectors;
   }
-  Cycles done = useL2(now, bytes / card.l2AtomicBytesPerNs);
+  Cycles done = useL2(now, Writing, bytes / card.l2AtomicBytesPerNs);
   if (absent * shared.readMisses > 0)
     done = std::max(done, fetch(now, absent * shared.readMisses, 0) - card.writeBacklogNs * clock);
   if (serialNs > 0) {
@@ -292,14 +301,17 @@ Cycles MemorySystem::atomic(Cycles now, Requests requests, Origin origin, double
 
 Cycles MemorySystem::hit(Cycles now, double readBytes, double writtenBytes) {
   sums.sectors += (readBytes + writtenBytes) / kSectorBytes;
-  return useL2(now, readBytes / card.l2ReadBytesPerNs + writtenBytes / card.l2WriteBytesPerNs);
+  Cycles read = useL2(now, Reading, readBytes / card.l2ReadBytesPerNs);
+  return writtenBytes > 0
+             ? std::max(read, useL2(now, Writing, writtenBytes / card.l2WriteBytesPerNs))
+             : read;
 }
 
 Cycles MemorySystem::drained() {
   Cycles last = pendingPartials.empty() ? 0 : pendingPartials.back().since;
   if (double expired = expirePartials(kNever); expired > 0)
     useDram(last, 0, expired * fillBytes() * copies, 0);
-  return std::max({l2Free, hotAddressFree, dramFree});
+  return std::max({l2Free[Reading], l2Free[Writing], hotAddressFree, dramFree});
 }
 
 L1Cache::L1Cache(double bytes)

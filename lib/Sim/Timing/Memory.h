@@ -36,6 +36,7 @@ struct Sharing {
 struct BufferTraffic {
   double read = 0;
   double written = 0;
+  uint64_t lastLine = 0; ///< The highest that was read.
   /// Of what the CTAs that run together read first, the fraction that is distinct.
   double distinct = 1;
   /// Whether the launch is one of many alike, which may each take a slice of the buffer.
@@ -85,6 +86,8 @@ public:
   const Totals &totals() const { return sums; }
 
 private:
+  enum Direction : uint8_t { Reading, Writing };
+
   /// What is known of a line that a simulated CTA touched.
   struct Line {
     uint32_t tag = 0;
@@ -113,7 +116,7 @@ private:
   Line &lookUp(uint64_t line, uint32_t cta);
   double firstBytes(uint64_t line, uint32_t cta, unsigned sectors, int shift);
   double extraLatencyNs(uint64_t line) const;
-  Cycles useL2(Cycles now, double nanoseconds);
+  Cycles useL2(Cycles now, Direction direction, double nanoseconds);
   Cycles useDram(Cycles now, double readBytes, double writeBytes, Cycles latency);
   Cycles fetch(Cycles now, double bytes, Cycles latency);
   Cycles markWritten(Cycles now, Requests requests, Origin origin);
@@ -136,11 +139,12 @@ private:
   double allocated = 0; ///< Bytes that the whole card has brought into L2.
   std::unordered_map<uint64_t, PartialSector> partials;
   std::deque<PendingSector> pendingPartials;
+  double sectorsOpened = 0; ///< Written in part while absent, whether or not completed in time.
 
   std::vector<Line *> missed;
   double sparseBytes = 0; ///< What sparse lines cost beyond their size, not yet charged.
 
-  Cycles l2Free = 0;
+  std::array<Cycles, 2> l2Free{}, l2Busy{}; ///< By Direction.
   Cycles hotAddressFree = 0;
   Cycles dramFree = 0;
   std::deque<Transfer> inFlight;

@@ -49,6 +49,14 @@ std::vector<TimelineSpan> Profile::timeline(double gigahertz) const {
   return converted;
 }
 
+std::vector<WaitSite> Profile::conflicts(Cycles cycles) const {
+  std::vector<WaitSite> sites;
+  for (auto [line, passes] : std::map(conflictPasses.begin(), conflictPasses.end()))
+    sites.push_back({line, "bank conflicts", std::min(1.0, passes / cycles)});
+  keepLargest(sites, kSitesShown);
+  return sites;
+}
+
 std::vector<WarpRole> Profile::roles() const {
   // Warps share a role if they do most of their work in the same loop.
   std::vector<WarpRole> roles;

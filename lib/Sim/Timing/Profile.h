@@ -32,6 +32,7 @@ public:
     if (cycles > kShortestSite)
       warps[warp].sites[line * int(kStalls) + int(reason)] += cycles;
   }
+  void conflicted(int line, int passes) { conflictPasses[line] += passes; }
   void ran(int warp, int loop, double instructions) {
     std::vector<double> &loops = warps[warp].instructionsByLoop;
     loops.resize(std::max<size_t>(loops.size(), loop + 2));
@@ -43,6 +44,8 @@ public:
   void span(const std::string &row, const char *name, int line, Cycles start, Cycles end);
 
   std::vector<WarpRole> roles() const;
+  /// The lines whose bank conflicts take most of these cycles.
+  std::vector<WaitSite> conflicts(Cycles cycles) const;
   std::vector<TimelineSpan> timeline(double gigahertz) const;
 
   static const char *nameOf(Stall reason);
@@ -57,6 +60,7 @@ private:
     std::vector<double> instructionsByLoop;
   };
   std::vector<Warp> warps;
+  std::unordered_map<int, double> conflictPasses; ///< By line.
   bool recording;
   std::vector<TimelineSpan> spans;
   std::map<std::string, size_t> lastSpan;

@@ -35,6 +35,15 @@ std::string listWarps(const std::vector<int> &warps) {
   return text;
 }
 
+std::string listSites(const std::vector<WaitSite> &sites, double smallest) {
+  std::string text;
+  for (const WaitSite &site : sites)
+    if (site.fraction >= smallest)
+      text += concat("    kernel.ptx:", site.line, ": ", site.reason, ' ', percent(site.fraction),
+                     '\n');
+  return text;
+}
+
 std::string explainLaunch(const LaunchEstimate &launch) {
   const Counters &counters = launch.counters;
   std::string text =
@@ -49,13 +58,10 @@ std::string explainLaunch(const LaunchEstimate &launch) {
   text += concat("  ", roughly(counters.warpInstructions), " warp instructions; ",
                  roughly(counters.sharedWavefronts), " shared passes, ",
                  roughly(counters.sharedBankConflicts), " of them bank conflicts\n");
-  for (const WarpRole &role : launch.roles) {
-    text += concat("  warps ", listWarps(role.warps), ": ", listShares(role.waits), '\n');
-    for (const WaitSite &site : role.sites)
-      if (site.fraction >= kSmallestShown)
-        text += concat("    kernel.ptx:", site.line, ": ", site.reason, ' ', percent(site.fraction),
-                       '\n');
-  }
+  text += listSites(launch.conflicts, 0);
+  for (const WarpRole &role : launch.roles)
+    text += concat("  warps ", listWarps(role.warps), ": ", listShares(role.waits), '\n',
+                   listSites(role.sites, kSmallestShown));
   return text;
 }
 
@@ -64,6 +70,13 @@ Json toJson(const std::vector<Share> &shares) {
   for (const Share &share : shares)
     object[share.name] = share.fraction;
   return object;
+}
+
+Json toJson(const std::vector<WaitSite> &sites) {
+  Json list = Json::array();
+  for (const WaitSite &site : sites)
+    list.push_back({{"line", site.line}, {"reason", site.reason}, {"fraction", site.fraction}});
+  return list;
 }
 
 Json toJson(const LaunchEstimate &launch) {
@@ -85,13 +98,10 @@ Json toJson(const LaunchEstimate &launch) {
                         {"shared_wavefronts", counters.sharedWavefronts},
                         {"shared_bank_conflicts", counters.sharedBankConflicts},
                         {"warp_instructions", counters.warpInstructions}};
-  for (const WarpRole &role : launch.roles) {
-    Json sites = Json::array();
-    for (const WaitSite &site : role.sites)
-      sites.push_back({{"line", site.line}, {"reason", site.reason}, {"fraction", site.fraction}});
+  object["conflicts"] = toJson(launch.conflicts);
+  for (const WarpRole &role : launch.roles)
     object["roles"].push_back(
-        {{"warps", role.warps}, {"waits", toJson(role.waits)}, {"sites", sites}});
-  }
+        {{"warps", role.warps}, {"waits", toJson(role.waits)}, {"sites", toJson(role.sites)}});
   return object;
 }
 

@@ -2,6 +2,7 @@
 // launches left there. It works on whole buffers, since only a sample of addresses is ever seen.
 #pragma once
 
+#include "Contents.h"
 #include "Memory.h"
 
 namespace kix::sim::timing {
@@ -9,7 +10,7 @@ namespace kix::sim::timing {
 class Reuse {
 public:
   /// L2 starts full of dirty lines of no buffer, as a flush leaves it.
-  Reuse(const Card &card, std::vector<double> bufferBytes);
+  Reuse(const Card &card, const std::vector<Contents::Extent> &extents);
 
   /// For a launch whose CTAs, over the whole grid, make this traffic. Empty for a first guess.
   Sharing predict(const std::vector<BufferTraffic> &traffic) const;
@@ -26,13 +27,15 @@ private:
     double middle = 0; ///< `touched`, half way through that launch.
   };
 
+  double bytesInUse(size_t buffer, const BufferTraffic &traffic) const;
   double footprint(size_t buffer, const BufferTraffic &traffic) const;
   double lostAfter(double bytes) const;
-  double residentFraction(size_t buffer, double bytes, double launchBytes) const;
+  double residentFraction(size_t buffer, const BufferTraffic &traffic, double launchBytes) const;
   double dirtyAfter(const Sharing &sharing, const std::vector<BufferTraffic> &traffic) const;
 
   const Card &card;
-  std::vector<double> sizes;
+  const std::vector<Contents::Extent> &extents;
+  std::vector<double> lastWritten; ///< By the latest launch that wrote each buffer.
   std::vector<LastUse> lastUses;
   double touched = 0; ///< The sum of the footprints of all launches so far.
   double dirty;

@@ -20,7 +20,8 @@ public:
     slots = int(std::min<int64_t>(own, grid.ctasPerSm));
     copies = double(grid.clusterCount) / double(own);
     contents.restart(1, false);
-    distinct = distinctReads(card, plan, grid, contents.sizes().size());
+    distinct = distinctReads(card, plan, grid, contents.extents().size());
+    lastLines.resize(distinct.size());
     contents.divideAmongQueues();
   }
 
@@ -66,10 +67,15 @@ public:
     run.fraction = double(count) / double(own) / run.result.stretch;
     run.cycles = run.result.cycles * run.result.stretch +
                  double(own - count) * run.result.turnaround / slots;
-    for (BufferTraffic traffic : run.result.memory.buffers)
-      run.traffic.push_back({traffic.read * copies / run.fraction,
-                             traffic.written * copies / run.fraction, distinct[run.traffic.size()],
-                             repeats});
+    for (const BufferTraffic &sampled : run.result.memory.buffers) {
+      size_t buffer = run.traffic.size();
+      lastLines[buffer] = std::max(lastLines[buffer], sampled.lastLine);
+      run.traffic.push_back({.read = sampled.read * copies / run.fraction,
+                             .written = sampled.written * copies / run.fraction,
+                             .lastLine = lastLines[buffer],
+                             .distinct = distinct[buffer],
+                             .sliced = repeats});
+    }
     return run;
   }
 
@@ -92,6 +98,7 @@ public:
                             .waves = double(grid.clusterCount) / double(grid.residentClusters),
                             .sampledFraction = run.fraction,
                             .roles = result.roles,
+                            .conflicts = result.conflicts,
                             .counters = {.dramBytesRead = result.memory.dramBytesRead * scale,
                                          .dramBytesWritten = result.memory.dramBytesWritten * scale,
                                          .l2Sectors = result.memory.sectors * scale,
@@ -140,6 +147,7 @@ private:
   int slots = 0;
   double copies = 0;
   std::vector<double> distinct;
+  std::vector<uint64_t> lastLines; ///< Of all runs.
 };
 
 } // namespace

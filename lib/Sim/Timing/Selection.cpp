@@ -154,6 +154,7 @@ MachineOp selectProduct(const Instruction &in, const Card &card) {
     op.action = Action::Mma;
     op.pipe = Pipe::Mma;
     op.pipeCycles = std::max(2.0F, 6 * work);
+    op.issueCycles = float(card.mmaIssue);
     op.latency = 18 + op.pipeCycles;
     op.power *= 2.0F / 3;
     return op;

@@ -53,6 +53,7 @@ struct SampleResult {
   Busy busy;
   MemorySystem::Totals memory;
   std::vector<WarpRole> roles;
+  std::vector<WaitSite> conflicts;
   std::vector<TimelineSpan> timeline;
 };
 
@@ -152,7 +153,7 @@ private:
     int arrived = 0;
     int expected = 0; ///< Warps; 0 for all that are alive.
     uint32_t phase = 0;
-    Cycles latest = 0;
+    Cycles first = 0, latest = 0; ///< Arrivals.
     Cycles released = 0;
     std::vector<Warp *> waiting;
   };
@@ -216,7 +217,10 @@ private:
   // LoadStore.cpp
   Cycles useLoadStoreUnit(Warp &warp, Cycles now, double passes, Cycles notBefore = 0,
                           double bankShare = 1);
-  Cycles ask(Sm &sm, Cycles now, double requests);
+  double busySms() const {
+    return std::min<double>(card.gpu.sms, sample.copies * sample.clusterSize);
+  }
+  Cycles ask(Sm &sm, Cycles now, double requests, int buffer);
   Cycles accessShared(Warp &warp, const Access &access, Cycles now);
   Cycles poll(Sm &sm, Cycles now, Requests requests);
   Cycles loadGlobal(Warp &warp, const MachineOp &op, const Access &access, Cycles now);

@@ -7,16 +7,19 @@ namespace kix::sim::timing {
 void Simulation::releaseIfFull(Barrier &barrier, int alive, Cycles latency) {
   if (barrier.arrived == 0 || barrier.arrived < (barrier.expected ? barrier.expected : alive))
     return;
+  // Arrivals are counted one at a time.
+  Cycles counted =
+      barrier.first + card.barrierPerWarp * std::min(barrier.arrived, sample.warpsPerCta);
   barrier.arrived = 0;
   ++barrier.phase;
-  barrier.released = barrier.latest + latency;
+  barrier.released = std::max(counted, barrier.latest + card.barrierPerWarp) + latency;
   for (Warp *warp : barrier.waiting)
     wake(*warp, barrier.released);
   barrier.waiting.clear();
 }
 
 void Simulation::arrive(Barrier &barrier, Cycles at, int alive, Cycles latency) {
-  ++barrier.arrived;
+  barrier.first = barrier.arrived++ ? std::min(barrier.first, at) : at;
   barrier.latest = std::max(barrier.latest, at);
   releaseIfFull(barrier, alive, latency);
 }
@@ -102,6 +105,8 @@ void Simulation::perform(Warp &warp, const MachineOp &op, Cycles now) {
   };
   if (access.lanes == 0)
     return produce(now, Stall::Dependence);
+  if (access.banks.conflicts > 0)
+    profile.conflicted(op.line, access.banks.conflicts);
   if (op.releases) {
     now = std::max(now, warp.lastAccess) + card.gpuFence;
     block(warp, now, Stall::Fence);
@@ -122,6 +127,7 @@ void Simulation::perform(Warp &warp, const MachineOp &op, Cycles now) {
     return block(warp, now + (warp.trace.branchTaken ? card.takenBranch : card.untakenBranch),
                  Stall::Dependence);
   case Action::Shuffle:
+    result.sharedWavefronts += op.pipeCycles;
     return produce(useLoadStoreUnit(warp, now, op.pipeCycles) + op.latency, Stall::SharedLoad);
   case Action::LoadShared:
   case Action::StoreShared:
@@ -180,11 +186,9 @@ void Simulation::perform(Warp &warp, const MachineOp &op, Cycles now) {
   case Action::BarrierSync: {
     Barrier &barrier = cta.barriers[access.name];
     barrier.expected = int(access.count / 32);
-    int warps = barrier.expected ? barrier.expected : cta.liveWarps;
     uint32_t phase = barrier.phase;
     // A barrier follows the warp's own accesses through the load/store queue.
-    arrive(barrier, std::max(now, warp.lastAccess), cta.liveWarps,
-           card.barrierLatency + card.barrierPerWarp * warps);
+    arrive(barrier, std::max(now, warp.lastAccess), cta.liveWarps, card.barrierLatency);
     if (op.action == Action::BarrierArrive)
       return;
     if (barrier.phase == phase)
@@ -193,8 +197,7 @@ void Simulation::perform(Warp &warp, const MachineOp &op, Cycles now) {
   }
   case Action::ClusterArrive:
     warp.clusterPhase = cluster.barrier.phase;
-    return arrive(cluster.barrier, now, cluster.liveWarps,
-                  card.clusterBarrier + card.barrierPerWarp * sample.warpsPerCta);
+    return arrive(cluster.barrier, now, cluster.liveWarps, card.clusterBarrier);
   case Action::ClusterWait:
     if (cluster.barrier.phase != warp.clusterPhase)
       return block(warp, cluster.barrier.released, Stall::Barrier);
@@ -209,7 +212,7 @@ void Simulation::perform(Warp &warp, const MachineOp &op, Cycles now) {
       if (access.variant)
         cluster.ctas[signal.rank].mbarriers[signal.address].expected -= signal.arrivals;
       if (signal.rank != cta.rank) {
-        send(warp, signal, now + card.remoteLatency - card.mbarrierTest);
+        send(warp, signal, now + card.remoteSignalLatency);
         continue;
       }
       warp.arrivedPhase = cta.mbarriers[signal.address].phase;

@@ -14,6 +14,31 @@ void forEachLane(LaneMask lanes, Visit visit) {
     visit(std::countr_zero(lanes));
 }
 
+bool doesWork(const Instruction &in) {
+  bool accesses = (in.op == Op::Ld && !polls(in)) || in.op == Op::St;
+  return (accesses && !isPure(in)) || in.op == Op::Mma || in.op == Op::Wgmma ||
+         in.op == Op::CpAsync || in.op == Op::Bulk || in.op == Op::BulkTensor;
+}
+
+bool reachesWorkingLoop(const Flow &flow, int loop) {
+  std::vector<bool> seen(flow.blocks.size());
+  for (std::vector<uint32_t> pending = {flow.loops[loop].header}; !pending.empty();) {
+    const Block &block = flow.blocks[pending.back()];
+    pending.pop_back();
+    if (block.loop >= 0 && !flow.contains(loop, block.loop) &&
+        std::ranges::any_of(
+            std::span(flow.kernel.code).subspan(block.first, block.last - block.first + 1),
+            doesWork))
+      return true;
+    for (uint32_t next : block.successors)
+      if (!seen[next]) {
+        seen[next] = true;
+        pending.push_back(next);
+      }
+  }
+  return false;
+}
+
 } // namespace
 
 KernelPlan::KernelPlan(const Kernel &kernel, const Card &card, const Launch &launch,
@@ -23,6 +48,8 @@ KernelPlan::KernelPlan(const Kernel &kernel, const Card &card, const Launch &lau
   for (const Instruction &in : kernel.code)
     if (slice.runs[in.index] || lowering.hasAccess(in))
       steps[flow.blockOf[in.index]].push_back(&in);
+  for (int loop = 0; loop < int(flow.loops.size()); ++loop)
+    precedesWork.push_back(flow.loops[loop].parent < 0 && reachesWorkingLoop(flow, loop));
 }
 
 Tracer::Tracer(KernelPlan &plan, const Grid &grid, const Card &card, int slots, double budget)
@@ -161,8 +188,10 @@ LaneMask Tracer::runBlock(State &state, uint32_t block, LaneMask lanes) {
 
 const Segment *Tracer::next(int id, Cycles time, Trace &into) {
   State &state = states[id];
-  if (state.paths.empty())
+  if (state.paths.empty()) {
+    lastExit = time;
     return nullptr;
+  }
   now = time;
   trace = &into;
   into.accesses.clear();

@@ -18,6 +18,8 @@ struct KernelPlan {
   Lowering lowering;
   /// By block: the instructions that run, or whose operands the timing needs.
   std::vector<std::vector<const Instruction *>> steps;
+  /// By loop: whether another loop that moves or multiplies data can follow it.
+  std::vector<bool> precedesWork;
 };
 
 class Tracer : private Observer {
@@ -36,9 +38,9 @@ public:
 
   /// The work so far, skipped trips included, over the work that ran.
   double shortening() const { return 1 + workSkipped / std::max(1.0, workDone); }
-  /// When the cluster will end, from its loops' trip counts. Empty if they do not tell yet. With
-  /// `anyLoop`, an inner loop's count will do while the outer is on its first trip.
-  std::optional<Cycles> timeLeft(int slot, Cycles now, bool anyLoop) const;
+  /// How long the running clusters will go on, from their loops' trip counts. Empty if those do not
+  /// tell yet. With `roughly`, the present loops will do, though outer or later ones may add more.
+  std::optional<Cycles> timeLeft(Cycles now, bool roughly) const;
 
   [[noreturn]] void fail(int warp, const std::string &kind, int line,
                          const std::string &message) const;
@@ -54,7 +56,9 @@ private:
   /// The current run of one loop.
   struct Trips {
     int64_t started = 0;
-    Cycles second = 0, latest = 0; ///< When those trips started.
+    /// The trip from which its rate is taken. The first fills the pipeline, so it never is.
+    int64_t base = 0;
+    Cycles baseAt = 0, latestAt = 0;
     double workBefore = 0;
   };
 
@@ -131,6 +135,7 @@ private:
   double workDone = 0;
   double workSkipped = 0;
   Cycles now = 0;
+  Cycles lastExit = 0;
   Trace *trace = nullptr;
 };
 

@@ -188,6 +188,75 @@ TEST(Timing, BankConflictsAreCounted) {
   EXPECT_EQ(countersOf(128).sharedWavefronts, 32 * kSms);
 }
 
+TEST(Timing, BankConflictsAreBlamedOnTheirLine) {
+  Program program = programOf(R"(mad.lo.u32 %v, %t, 4, %s; st.shared.f32 [%v], %f0;
+                                 mad.lo.u32 %w, %t, 128, %s; st.shared.f32 [%w], %f0;)",
+                              kSms, 256, 4);
+  program.launches[0].shared = 32768;
+  Estimate result = estimate(program);
+  ASSERT_EQ(result.launches[0].conflicts.size(), 1U);
+  EXPECT_EQ(result.launches[0].conflicts[0].line, kFirstLineOfBody + 1);
+  EXPECT_THAT(explain(result),
+              HasSubstr(concat("kernel.ptx:", kFirstLineOfBody + 1, ": bank conflicts")));
+}
+
+/// %n trips of 64 shared stores with 32-way conflicts. The run cannot skip any, as a barrier with a
+/// name counts them.
+std::string bankBoundLoop(const std::string &label) {
+  std::string body =
+      concat("mov.u64 %k, 0; and.b32 %v, %t, 31; mad.lo.u32 %v, %v, 128, %s;\n", label, ':');
+  for (int store = 0; store < 64; ++store)
+    body += "st.volatile.shared.f32 [%v], %f0;";
+  return concat(body, "bar.arrive 1, 32; add.u64 %k, %k, 1; setp.lt.u64 %p, %k, %n; @%p bra ",
+                label, ";\n");
+}
+
+TEST(Timing, ARunThatStopsEarlyCountsLaggingWarpsAndLaterLoops) {
+  constexpr int64_t kTrips = 1600, kWarps = 16;
+  double microsecondsEach = kTrips * kWarps * 64 * 32 / 1980.0;
+  std::string body;
+  for (int loops : {1, 2}) {
+    body += bankBoundLoop(concat("loop", loops));
+    Program program = programOf(body, kSms, 32 * kWarps, 4, kTrips);
+    program.launches[0].shared = 4096;
+    Estimate result = estimate(program);
+    EXPECT_LT(result.launches[0].sampledFraction, 1);
+    EXPECT_THAT(result.microseconds, isNear(loops * microsecondsEach, 0.03));
+  }
+}
+
+TEST(Timing, AGatherTakesIndexZero) {
+  Program program = programOf(R"(mad.lo.u64 %a, %i, 8, %y; ld.global.u64 %k, [%a];
+                                 mad.lo.u64 %b, %k, 4, %x; ld.global.f32 %f0, [%b];
+                                 st.global.f32 [%a], %f0;)",
+                              4096, 256, 4);
+  program.buffers[1] = {.name = "y", .dtype = DType::I64, .shape = {kMiB}};
+  EXPECT_THAT(estimate(program).launches[0].counters.dramBytesRead, isNear(8.0 * kMiB, 0.02));
+}
+
+TEST(Timing, OnlyTheUsedPartOfAScratchBufferIsRead) {
+  // Every CTA reads the same 1 MiB.
+  std::string body = "cvt.u64.u32 %i, %t;" + sumLoop("loop", 1024);
+  Program program = programOf(body, kSms, 1024, 1024 * kMiB, kMiB);
+  program.buffers[0].role = Role::Scratch;
+  EXPECT_THAT(estimate(program).launches[0].counters.dramBytesRead, isNear(kMiB, 0.05));
+}
+
+TEST(Timing, LaunchesOnBuffersOfOneSizeShareTheirSimulation) {
+  Program program = copyOf(2 * kMiB);
+  for (int index = 0; index < 20; ++index) {
+    Launch next = program.launches.back();
+    program.buffers.push_back({.name = concat('z', index), .shape = program.buffers[0].shape});
+    next.args[0] = next.args[1];
+    next.args[1] = BufferArgument{program.buffers.back().name};
+    program.launches.push_back(next);
+  }
+  Estimate result = estimate(program);
+  EXPECT_EQ(std::ranges::count(result.launches, true, &LaunchEstimate::simulated), 4);
+  // Its input was written by a launch that was not simulated.
+  EXPECT_EQ(result.launches.back().counters.dramBytesRead, 0);
+}
+
 TEST(Timing, ALaterLaunchFindsASmallBufferInL2) {
   for (auto [bytes, missed] : {std::pair(4 * kMiB, 0.0), std::pair(256 * kMiB, 1.0)}) {
     Program program = copyOf(bytes);
