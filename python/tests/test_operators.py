@@ -44,6 +44,7 @@ def arithmetic(x, y):
         *(torch.nan_to_num(x.sqrt()), x.round(decimals=1), x.log().isfinite(), x.atan2(y)),
         *(x.cosh(), x.asinh(), x.tanh().asin(), x.tanh().acos(), x.sin().atanh(), x.xlogy(y)),
         *(x.logaddexp(y), x.sigmoid().logit(), x.frac(), x.hypot(y), (x.abs() + 1).acosh()),
+        *((1e30 * x).hypot(y), x.log().hypot(y / 0)),
         *(x.sgn(), x.copysign(y), x.sqrt().fmax(y), x.fmin(y.log()), F.rrelu(x)),
     ]
 

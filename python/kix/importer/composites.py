@@ -369,6 +369,15 @@ def extreme_of_numbers(name: str, x: Tensor, y: Tensor) -> Tensor:
     return torch.where(y.isnan() | (x >= y if name == "fmax" else x <= y), x, y)
 
 
+@_composes("hypot")
+def hypot(name: str, x: Tensor, y: Tensor) -> Tensor:
+    dtype = torch.result_type(x, y)
+    x, y = (leg.to(torch.promote_types(dtype, torch.float32)).abs() for leg in (x, y))
+    long, short = torch.maximum(x, y), torch.minimum(x, y)
+    length = torch.where(short == 0, long, long * (1 + (short / long) ** 2).sqrt())
+    return torch.where(x.isinf() | y.isinf(), math.inf, length).to(dtype)
+
+
 @_composes("signbit")
 def signbit(name: str, x: Tensor) -> Tensor:
     return (x < 0) | (1 / x < 0)

@@ -186,7 +186,7 @@ def fill(problem: Problem, call: Call) -> Any:
 
 @translates("arange iota")
 def arange(problem: Problem, call: Call) -> Any:
-    start, step = call.get("start"), call.get("step")
+    start, step = (int(x) if isinstance(x, bool) else x for x in map(call.get, ("start", "step")))
     return problem.add("iota", length=call.shape[0], start=start, step=step, dtype=call.dtype)
 
 

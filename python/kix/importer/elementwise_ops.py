@@ -72,7 +72,6 @@ _FORMULAS: dict[str, Any] = {
     "atanh": lambda f, x: f("mul", f("sub", f("log1p", x), f("log1p", f("neg", x))), 0.5),
     "erfc": lambda f, x: f("sub", 1, f("erf", x)),
     "log10": lambda f, x: f("mul", f("log", x), math.log10(math.e)),
-    "hypot": lambda f, x, y: f("sqrt", f("add", f("mul", x, x), f("mul", y, y))),
 }
 
 

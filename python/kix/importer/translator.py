@@ -221,6 +221,7 @@ class Translator:
     def _record(self, op: Any, function: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
         """Translates the operators that `function` calls in place of `op`."""
         recorder = _Recorder(self)
+        args = [list(x) if isinstance(x, list) else x for x in args]  # A graph's are immutable.
         args, kwargs = tree_map_only(Slot, recorder.example_of, (tuple(args), dict(kwargs)))
         fake_mode = torch._guards.detect_fake_mode(_tensors_in((args, kwargs)))
 
