@@ -134,6 +134,13 @@ std::optional<Chain::Gain> Chain::findGain() const {
       return std::nullopt;
     proportional.insert(op->getResult(0));
   }
+
+  Operation *last = activation().getDefiningOp();
+  while (isa<arith::SelectOp>(last) && literalOf(last->getOperand(2)) == 0.0F)
+    last = last->getOperand(1).getDefiningOp();
+  if (!exponential && isa<arith::MaximumFOp>(last) && last->hasOneUse() &&
+      literalOf(last->getOperand(1)) == 0.0F)
+    gain.rectifier = last;
   return gain;
 }
 

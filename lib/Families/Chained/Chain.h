@@ -30,6 +30,8 @@ struct Chain {
   struct Gain {
     mlir::Value scaled;
     float factor;
+    /// A `max(x, 0)` that only masks follow, if there is one. The split can do its work.
+    mlir::Operation *rectifier = nullptr;
   };
   /// If multiplying `scaled` by a positive number only multiplies the activation by it, as for a
   /// masked ReLU. Scales can then be applied later, to whole rows.

@@ -61,8 +61,7 @@ void ChainOperand::pack(TileProgram &program, StringRef purpose) {
   scales = packed.scaleBuffer();
   view = packed.view();
   if (scales)
-    scaleView = MatrixView{view.start.floorDiv(view.columns), 1, 0, view.rows,
-                           view.elements / view.columns};
+    scaleView = packed.scaleView();
 }
 
 Indices ChainOperand::pointAt(AffineExpr batch) const {

@@ -77,6 +77,7 @@ private:
   AffineExpr firstRow() { return b.getAffineSymbolExpr(1) * plan.tileRows(); }
   AffineExpr firstKey() { return b.getAffineSymbolExpr(2) * plan.blockKeys; }
   bool keepsQueries() const { return plan.featureStages() == 1; }
+  bool rectifies() const { return gain && gain->rectifier; }
   int64_t termCount() const { return plan.queries.depth.terms(); }
 
   /// Under a key limit later rows have more work, so a job pairs an early tile with a late one.
@@ -218,16 +219,15 @@ private:
     Value early = keepsQueries() ? nullptr : earlyScores();
     Value querySlot = keepsQueries() ? Value() : tile::TakeOp::create(b, queryRing);
     Value keySlot = tile::TakeOp::create(b, keyRing);
-    Value valueSlot = running.high ? tile::TakeOp::create(b, valueRing) : Value();
-    Value scores = multiplyScores(querySlot ? termsIn(querySlot) : keptQueries, keySlot);
-    Value sums = valueSlot ? multiplyValues(running, valueSlot) : nullptr;
-
     Value keyScale, valueScale;
     if (plan.isScaled) {
       keyScale = keys.readScales(b, partOf(b, keySlot, termCount()), tileOf(plan.blockKeys));
       valueScale =
           values.readScales(b, partOf(b, keySlot, termCount() + 1), tileOf(plan.blockKeys));
     }
+    Value valueSlot = running.high ? tile::TakeOp::create(b, valueRing) : Value();
+    Value scores = multiplyScores(querySlot ? termsIn(querySlot) : keptQueries, keySlot);
+    Value sums = valueSlot ? multiplyValues(running, valueSlot) : nullptr;
     for (Value slot : {valueSlot, querySlot, keySlot})
       if (slot)
         tile::ReleaseOp::create(b, slot);
@@ -258,6 +258,8 @@ private:
     if (masking == Masking::None && plan.keyLimit)
       emitter.bind(InsideOp(plan.keyLimit->mask), emitter.constant(b.getBoolAttr(true)));
     emitter.bind(gain ? gain->scaled : Value(ReadOp(chain.scores)), scores);
+    if (rectifies())
+      emitter.bind(gain->rectifier->getResult(0), emitter.tileOf(gain->rectifier->getOperand(0)));
     Value tile = emitter.tileOf(chain.activation());
     if (masking != Masking::EdgeAndLimit)
       return tile;
@@ -268,6 +270,11 @@ private:
 
   /// The online softmax: what has been summed so far shrinks when a row's peak grows.
   Value exponentiate(Running &running, Value logits) {
+    // A rate of zero would turn masked logits into NaN.
+    if (!running.high)
+      rate = arith::MaximumFOp::create(
+          b, multiply(b, deferredFactor(), perRow(std::numbers::log2e_v<float>)),
+          perRow(std::numeric_limits<float>::min()));
     Value peak = arith::MaximumFOp::create(
         b, running.peak, tile::ReduceOp::create(b, tile::Combiner::Max, logits, kAlongKeys));
     auto below = [&](Value tile) -> Value {
@@ -293,8 +300,10 @@ private:
 
   void split(Running &running, Value weights) {
     if (plan.isScaled)
-      std::tie(weights, running.factor) = scaleRows(b, weights);
+      std::tie(weights, running.factor) = scaleRows(b, weights, rectifies());
     auto terms = tile::SplitOp::create(b, plan.queries.depth.arithmetic, asOperand(weights));
+    if (rectifies())
+      terms->setAttr("positive", b.getUnitAttr());
     running.high = terms.getResult(0);
     running.low = termCount() > 1 ? terms.getResult(1) : Value();
   }
@@ -343,23 +352,22 @@ private:
   Running start() {
     ElementEmitter rows(program, {rowVector(), {}, {job, rowTile}});
     rowScale = queries.loadScale(rows, batch, firstRow() + b.getAffineDimExpr(0));
-    if (gain)
-      rowScale = multiply(b, rowScale, perRow(gain->factor));
+
     Running running{zeroTile(b, tileOf(plan.tileColumns))};
     if (!chain.exponential)
       return running;
-    // A rate of zero, or a peak of -inf, would turn masked logits into NaN.
-    rate = arith::MaximumFOp::create(
-        b, multiply(b, gain ? rowScale : nullptr, perRow(std::numbers::log2e_v<float>)),
-        perRow(std::numeric_limits<float>::min()));
+    // A peak of -inf would turn masked logits into NaN.
     running.peak = perRow(std::numeric_limits<float>::lowest());
     running.mass = zeroTile(b, tileOf(kQuadColumns));
     return running;
   }
 
+  /// What the scores of each row have not been multiplied by. Null stands for 1.
+  Value deferredFactor() { return gain ? multiply(b, rowScale, perRow(gain->factor)) : nullptr; }
+
   Value lastFactor(const Running &running) {
     if (!chain.exponential)
-      return gain ? rowScale : nullptr;
+      return deferredFactor();
     Value mass = tile::ReduceOp::create(b, tile::Combiner::Sum, running.mass, kAlongKeys);
     // Unless it is zero, a row's mass is at least its peak's 1.
     if (chain.emptyRowsGiveZero)

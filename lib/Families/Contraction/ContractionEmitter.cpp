@@ -58,13 +58,20 @@ public:
   }
 
   Value loadScale(ElementEmitter &emitter, AffineExpr batch, AffineExpr row) const {
-    return packed ? packed->loadScale(emitter, batch, row) : nullptr;
+    return packed && !sendsScales ? packed->loadScale(emitter, batch, row) : nullptr;
+  }
+
+  void offerScales(SideVectors &vectors, bool alongRows) {
+    if (packed && packed->scaleBuffer())
+      sendsScales = vectors.add({packed->scaleView(), alongRows, nullptr, packed->scaleBuffer()});
   }
 
 private:
   OperandSource source;
   bool transposed;
   bool rounds = false;
+  bool sendsScales = false;
+
   std::optional<PackedOperand> packed;
   tile::BufferOp buffer;
   MatrixView view;
@@ -73,7 +80,8 @@ private:
 class Emitter {
 public:
   Emitter(const ContractionPlan &plan, TileProgram &program)
-      : plan(plan), program(program), b(program.builder()) {}
+      : plan(plan), program(program), b(program.builder()),
+        vectors(plan.order.rows, plan.tileColumns) {}
 
   void emit() {
     if (!plan.streams)
@@ -135,11 +143,29 @@ private:
     if (plan.inFlight < plan.ringDepth)
       declared.setInFlight(plan.inFlight);
     ring = declared;
+    if (plan.sideReads)
+      declareVectors();
     placeJob(jobs, plan.order.rows, plan.tileColumns);
-    plan.crew.emitRoles(b, [&] { finish(accumulate()); }, [&] { produce(); });
+    plan.crew.emitRoles(b, [&] { consume(); }, [&] { produce(); });
+  }
+
+  void declareVectors() {
+    for (SideVectors::Vector vector : *plan.sideReads) {
+      vector.buffer = program.bufferOf(vector.read.getSource());
+      vectors.add(vector);
+    }
+    if (rows)
+      rows->offerScales(vectors, /*alongRows=*/true);
+    columns->offerScales(vectors, /*alongRows=*/false);
+    vectors.declareRing(b);
   }
 
   void produce() {
+    if (plan.readsAhead) {
+      Value slot = tile::AcquireOp::create(b, ring, nullptr);
+      copyWindow(partOf(b, slot, 1), firstLine(), {job, indexConstant(b, 0)});
+      tile::PublishOp::create(b, slot);
+    }
     emitLoop(b, plan.stagesPerTile(), {}, [&](Value stage, ValueRange) {
       Values symbols{job, stage};
       Value slot = tile::AcquireOp::create(b, ring, nullptr);
@@ -147,37 +173,45 @@ private:
         rows->copy(b, partOf(b, slot, 1), batch, firstRow, firstLine(), symbols,
                    /*multicast=*/false);
       if (plan.window)
-        copyWindow(partOf(b, slot, 1), symbols);
+        copyWindow(partOf(b, slot, 1), firstLine() + (plan.readsAhead ? plan.linesPerStage : 0),
+                   symbols);
       columns->copy(b, partOf(b, slot, 0), batch, firstColumn, firstLine(), symbols,
                     plan.crew.cluster > 1);
       tile::PublishOp::create(b, slot);
       return Values();
     });
+    vectors.send(b, tilePlace());
   }
 
-  void copyWindow(Value part, ValueRange symbols) {
+  void copyWindow(Value part, AffineExpr line, ValueRange symbols) {
     AffineExpr zero = b.getAffineConstantExpr(0);
     int64_t taps = plan.window->taps();
     for (int64_t box = 0; box < plan.linesPerStage / taps; ++box) {
       Indices first = pointAt(zero);
-      plan.depth.place(first, firstLine() + box * taps, zero);
+      plan.depth.place(first, line + box * taps, zero);
       plan.window->copy(program, part, plan.depth, plan.order.rows, box, first, symbols);
     }
   }
 
-  /// A stage's lines, side by side in registers. `slot` is needed only by a window.
-  Value streamRows(Value stage, Value slot) {
+  /// A stage's lines, side by side in registers.
+  RankedTensorType streamedType() {
+    return operandType(b, plan.order.rows, plan.linesPerStage * plan.depth.width, plan.order.warps,
+                       plan.depth.termBytes());
+  }
+
+  Value readWindow(Value slot) {
+    return plan.window->load(b, partOf(b, slot, 1), plan.depth, streamedType(),
+                             plan.order.row(b.getAffineDimExpr(0)));
+  }
+
+  /// `raw` is what the window holds, if there is one.
+  Value streamRows(Value stage, Value raw) {
     const Depth &depth = plan.depth;
-    RankedTensorType type = operandType(b, plan.order.rows, plan.linesPerStage * depth.width,
-                                        plan.order.warps, depth.termBytes());
-    AffineExpr row = plan.order.row(b.getAffineDimExpr(0));
     AffineExpr across = b.getAffineDimExpr(1);
-    Indices indices = pointAt(row);
+    Indices indices = pointAt(plan.order.row(b.getAffineDimExpr(0)));
     AffineExpr exists =
         depth.place(indices, firstLine() + across.floorDiv(depth.width), across % depth.width);
-
-    ElementEmitter emitter(program, {type, indices, {job, stage}});
-    Value raw = plan.window ? plan.window->load(b, partOf(b, slot, 1), depth, type, row) : nullptr;
+    ElementEmitter emitter(program, {streamedType(), indices, {job, stage}});
     if (raw)
       emitter.bind(plan.window->read(), raw);
     Value values = emitter.evaluate(*plan.rowOperand)[0];
@@ -185,21 +219,23 @@ private:
                                                          : emitter.zeroUnless(values, exists);
   }
 
-  Value multiplyStage(Value stage, Value total) {
+  /// Takes and gives the total, and then any window that was read ahead.
+  Values multiplyStage(Value stage, Values carried) {
     Values streamed;
     Value factor;
-    auto stream = [&](Value slot) {
-      Value values = streamRows(stage, slot);
+    auto stream = [&](Value raw) {
+      Value values = streamRows(stage, raw);
       if (plan.scalesStages)
         std::tie(values, factor) = scaleRows(b, values);
       streamed = tile::SplitOp::create(b, plan.depth.arithmetic, values).getResults();
     };
-    // Loads from global memory start before the wait for the ring.
-    if (plan.streams && !plan.window)
-      stream(nullptr);
+    if (plan.readsAhead || (plan.streams && !plan.window))
+      stream(plan.readsAhead ? carried[1] : nullptr);
     Value slot = tile::TakeOp::create(b, ring);
-    if (plan.window)
-      stream(slot);
+    if (plan.readsAhead)
+      carried[1] = readWindow(slot);
+    else if (plan.window)
+      stream(readWindow(slot));
 
     SmallVector<Values> rowTerms(plan.linesPerStage);
     for (auto [line, terms] : llvm::enumerate(rowTerms)) {
@@ -209,23 +245,30 @@ private:
       if (rows)
         terms = rows->termsOf(b, partOf(b, slot, 1), index);
     }
+    Value &total = carried[0];
     Value sums = factor ? nullptr : total;
     for (int64_t line = 0; line < plan.linesPerStage; ++line)
       sums = tile::ProductOp::create(b, total.getType(), rowTerms[line],
                                      columns->termsOf(b, partOf(b, slot, 0), line), sums);
     tile::ReleaseOp::create(b, slot);
-    if (!factor)
-      return sums;
-    return arith::AddFOp::create(
-        b, total, multiply(b, sums, tile::BroadcastOp::create(b, sums.getType(), factor)));
+    if (factor)
+      sums = arith::AddFOp::create(
+          b, total, multiply(b, sums, tile::BroadcastOp::create(b, sums.getType(), factor)));
+    total = sums;
+    return carried;
   }
 
   Value accumulate() {
-    Value zero =
-        zeroTile(b, accumulatorType(b, plan.order.rows, plan.tileColumns, plan.order.warps));
-    scf::ForOp loop = emitLoop(b, plan.stagesPerTile(), zero, [&](Value stage, ValueRange carried) {
-      return Values{multiplyStage(stage, carried[0])};
-    });
+    Values initial{
+        zeroTile(b, accumulatorType(b, plan.order.rows, plan.tileColumns, plan.order.warps))};
+    if (plan.readsAhead) {
+      Value slot = tile::TakeOp::create(b, ring);
+      initial.push_back(readWindow(slot));
+      tile::ReleaseOp::create(b, slot);
+    }
+    scf::ForOp loop =
+        emitLoop(b, plan.stagesPerTile(), initial,
+                 [&](Value stage, ValueRange carried) { return multiplyStage(stage, carried); });
     if (!plan.streams)
       loop->setAttr(tile::kOverlapAttr, b.getUnitAttr());
     if (plan.promoteEvery != 0)
@@ -236,7 +279,15 @@ private:
   /// The scales meet first: either alone could take the sum out of range.
   Value scaleAt(ElementEmitter &emitter, AffineExpr row, AffineExpr column) {
     Value rowScale = rows ? rows->loadScale(emitter, batch, row) : nullptr;
-    return multiply(b, rowScale, columns->loadScale(emitter, batch, column));
+    Value loaded = multiply(b, rowScale, columns->loadScale(emitter, batch, column));
+    return multiply(b, loaded, vectors.supply(b, emitter, tilePlace(), row, column));
+  }
+
+  void consume() {
+    Value sums = accumulate();
+    vectors.take(b);
+    finish(sums);
+    vectors.release(b);
   }
 
   void finish(Value sums) {
@@ -337,6 +388,7 @@ private:
   Builder &b;
   std::optional<SharedOperand> rows;
   std::optional<SharedOperand> columns;
+  SideVectors vectors;
   tile::BufferOp splitSums;
   Value ring;
   Value job;

@@ -317,9 +317,13 @@ private:
     Crew &crew = plan->crew;
     int64_t stages = knobs.integer("stages", 6, {2, 3, 4, 5, 6, 8, 12}, {3, 4, 6, 8});
     plan->persistent = knobs.flag("persistent", true);
+    int64_t reserved = plan->epilogue->sharedBytes();
+    if (knobs.flag("vectors", true) && plan->splits == 1) {
+      plan->sideReads = SideVectors::findReads(plan->region, plan->rows, plan->columns);
+      reserved += SideVectors::sharedBytes(*plan->sideReads, plan->order.rows, plan->tileColumns);
+    }
     auto slotsThatFit = [&] {
-      return (crew.sharedBytes(options.gpu) - plan->epilogue->sharedBytes()) /
-             slotBytes(plan->slotParts());
+      return (crew.sharedBytes(options.gpu) - reserved) / slotBytes(plan->slotParts());
     };
     Depth &depth = plan->depth;
     int64_t taps = plan->window ? plan->window->taps() : 1;
@@ -339,6 +343,12 @@ private:
     if (promoteAfter != 0 && !plan->scalesStages)
       plan->promoteEvery = std::max<int64_t>(promoteAfter / (plan->linesPerStage * depth.width), 1);
     plan->splits = ceilDiv(ceilDiv(depth.lines(), plan->linesPerStage), plan->stagesPerTile());
+
+    int64_t ahead = plan->linesPerStage / taps * depth.width * 4 / 3;
+    plan->readsAhead = knobs.flag("read_ahead", crew.turns) && plan->window &&
+                       plan->window->usesTma() && plan->promoteEvery == 0 &&
+                       columnsThatFit(plan->order.rows / crew.warpgroups / kWarpgroupRows, ahead) >=
+                           plan->tileColumns;
 
     // Two tiles, one below the other, take the same columns.
     int64_t rowTiles = ceilDiv(plan->rows.size(), plan->order.rows);

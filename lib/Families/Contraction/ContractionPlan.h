@@ -6,7 +6,7 @@
 #pragma once
 
 #include "Epilogue.h"
-#include "MatrixView.h"
+#include "SideVectors.h"
 #include "Window.h"
 
 namespace kix::contraction {
@@ -37,6 +37,9 @@ struct ContractionPlan : KernelPlan {
   /// Whether each stage of the streamed rows is scaled by its own largest values.
   bool scalesStages = false;
   std::optional<Window> window;
+  /// Whether each slot has the next stage's window, which is read before this stage's products.
+  bool readsAhead = false;
+
   std::optional<DirectOperand> directRows;
   std::optional<DirectOperand> directColumns;
 
@@ -59,6 +62,8 @@ struct ContractionPlan : KernelPlan {
   int64_t splits = 1;
   bool persistent = true;
   std::optional<Epilogue> epilogue;
+  /// Nothing if vectors are loaded from global memory.
+  std::optional<llvm::SmallVector<SideVectors::Vector>> sideReads;
   std::optional<SplitFormat> splitOutput;
 };
 

@@ -214,10 +214,19 @@ std::pair<Value, Value> scalesFor(Builder &b, Value largest) {
           arith::BitcastOp::create(b, largest.getType(), inverse)};
 }
 
-std::pair<Value, Value> scaleRows(Builder &b, Value matrix) {
-  auto [scale, inverse] =
-      scalesFor(b, tile::ReduceOp::create(b, tile::Combiner::Max, math::AbsFOp::create(b, matrix),
-                                          ArrayRef<int64_t>{1}));
+std::pair<Value, Value> scaleRows(Builder &b, Value matrix, bool positiveOnly) {
+  const int64_t along[] = {1};
+  // Beside running products, a maximum of floats costs twice a sum, or a maximum of integers.
+  Value bound;
+  if (positiveOnly) {
+    Value bits =
+        arith::BitcastOp::create(b, tile::withElement(matrix.getType(), b.getI32Type()), matrix);
+    bound = arith::BitcastOp::create(b, tile::reducedType(matrix.getType(), along),
+                                     tile::ReduceOp::create(b, tile::Combiner::Max, bits, along));
+  } else {
+    bound = tile::ReduceOp::create(b, tile::Combiner::Sum, math::AbsFOp::create(b, matrix), along);
+  }
+  auto [scale, inverse] = scalesFor(b, bound);
   return {multiply(b, matrix, tile::BroadcastOp::create(b, matrix.getType(), scale)), inverse};
 }
 

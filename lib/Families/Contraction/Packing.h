@@ -27,6 +27,11 @@ public:
   tile::BufferOp scaleBuffer() const { return scales; }
   /// The buffer, from the body's iteration space.
   MatrixView view() const { return matrix; }
+  /// The scales, as one row.
+  MatrixView scaleView() const {
+    return {matrix.start.floorDiv(matrix.columns), 1, 0, matrix.rows,
+            matrix.elements / matrix.columns};
+  }
 
   /// Fills `part`, of `Depth::sharedType`, from a row and line on. The expressions take `symbols`.
   void copy(mlir::ImplicitLocOpBuilder &b, mlir::Value part, mlir::AffineExpr batch,
@@ -53,7 +58,9 @@ void storeLines(TileProgram &program, ElementEmitter &emitter, tile::BufferOp bu
 /// The power of two that brings `largest` into [2^14, 2^15), and its inverse.
 std::pair<mlir::Value, mlir::Value> scalesFor(mlir::ImplicitLocOpBuilder &b, mlir::Value largest);
 
-/// Scales each row of a matrix so, by its own largest value. Gives the inverses as a column too.
-std::pair<mlir::Value, mlir::Value> scaleRows(mlir::ImplicitLocOpBuilder &b, mlir::Value matrix);
+/// Scales each row of a matrix so, by the sum of its magnitudes, or if only its positive values
+/// count, by the largest. Gives the inverses as a column too.
+std::pair<mlir::Value, mlir::Value> scaleRows(mlir::ImplicitLocOpBuilder &b, mlir::Value matrix,
+                                              bool positiveOnly = false);
 
 } // namespace kix::contraction

@@ -51,6 +51,12 @@ size_t registerCount(Type type) {
   return tile::layoutOf(type).registerCount(cast<ShapedType>(type).getShape());
 }
 
+/// Whether loops and branches carry it two elements to a register, as products and memory take it.
+bool isCarriedInPairs(Type type) {
+  return tile::isTile(type) && getElementTypeOrSelf(type).getIntOrFloatBitWidth() == 16 &&
+         registerCount(type) % 2 == 0;
+}
+
 std::string ptxIdentifier(StringRef name) {
   std::string identifier = name.str();
   std::ranges::replace_if(identifier, [](char c) { return !llvm::isAlnum(c); }, '_');
@@ -318,7 +324,10 @@ LogicalResult KernelLowering::lower(scf::IfOp op) {
     Type element = type.isIndex() ? b.getI32Type() : getElementTypeOrSelf(type);
     if (!element.isIntOrFloat())
       return op.emitOpError("may give only scalars and tiles");
-    types.append(registerCount(type), element);
+    if (isCarriedInPairs(type))
+      types.append(registerCount(type) / 2, b.getI32Type());
+    else
+      types.append(registerCount(type), element);
   }
   auto branch =
       scf::IfOp::create(b, types, registersOf(op.getCondition())[0], op.elseBlock() != nullptr);
@@ -356,14 +365,21 @@ void KernelLowering::define(Value value, Values lowered) {
 Values KernelLowering::flatten(ValueRange values) {
   Values flat;
   for (Value value : values)
-    flat.append(registersOf(value));
+    flat.append(isCarriedInPairs(value.getType()) ? b.packWords(registersOf(value))
+                                                  : registersOf(value));
   return flat;
 }
 
 void KernelLowering::defineFlattened(ValueRange values, ValueRange lowered) {
   for (Value value : values) {
     size_t count = registerCount(value.getType());
-    define(value, lowered.take_front(count));
+    if (isCarriedInPairs(value.getType())) {
+      count /= 2;
+      define(value,
+             b.unpackWords(Values(lowered.take_front(count)), getElementTypeOrSelf(value), 2));
+    } else {
+      define(value, lowered.take_front(count));
+    }
     lowered = lowered.drop_front(count);
     // A counter that moves in steps keeps addresses aligned, which its symbol should show.
     if (int64_t factor = value.getType().isIndex() ? tile::divisorOf(value) : 1; factor > 1)

@@ -72,6 +72,23 @@ Value lowerToInstruction(ThreadBuilder &b, Operation *op, ValueRange operands) {
   return nullptr;
 }
 
+/// Rounds two values at a time to 16 bits, and negative ones to zero.
+Values roundPositiveParts(ThreadBuilder &b, arith::TruncFOp op, ArrayRef<Value> values) {
+  Type element = getElementTypeOrSelf(op.getType());
+  bool truncates = op.getRoundingmode() == arith::RoundingMode::toward_zero;
+  Values words;
+  for (size_t first = 0; first < values.size(); first += 2) {
+    InlinePtx ptx;
+    std::string text = truncates ? "cvt.rz.relu." : "cvt.rn.relu.";
+    text += (element.isF16() ? "f16x2.f32 " : "bf16x2.f32 ") + ptx.result(b.getI32Type());
+    text += ", " + ptx.input(values[std::min(first + 1, values.size() - 1)]);
+    words.push_back(ptx.emitPure(b, text + ", " + ptx.input(values[first]) + ";"));
+  }
+  Values rounded = b.unpackWords(words, element, 2);
+  rounded.truncate(values.size());
+  return rounded;
+}
+
 } // namespace
 
 Value KernelLowering::callLibdevice(StringRef name, ValueRange operands) {
@@ -134,6 +151,11 @@ LogicalResult KernelLowering::lowerElementwise(Operation *op) {
     else if (isa<ShapedType>(type))
       return op->emitOpError("must fill a tile with one value");
     define(constant, Values(count, arith::ConstantOp::create(b, value)));
+    return success();
+  }
+
+  if (auto narrow = dyn_cast<arith::TruncFOp>(op); narrow && op->hasAttr("tile.positive")) {
+    define(narrow, roundPositiveParts(b, narrow, registersOf(narrow.getIn())));
     return success();
   }
 

@@ -232,10 +232,14 @@ void KernelLowering::lower(tile::ReduceOp op) {
   RankedTensorType type = op.getSource().getType();
   Layout layout = tile::layoutOf(type);
   auto combineAll = [&](Values terms) {
-    // Pairwise, for short dependence chains and small rounding errors.
-    for (size_t distance = 1; distance < terms.size(); distance *= 2)
-      for (size_t i = 0; i + distance < terms.size(); i += 2 * distance)
-        terms[i] = combine(op.getCombiner(), terms[i], terms[i + distance]);
+    // A tree, for short dependence chains and small rounding errors. One instruction takes three
+    // i32.
+    size_t arity = type.getElementType().isInteger(32) ? 3 : 2;
+    for (size_t distance = 1; distance < terms.size(); distance *= arity)
+      for (size_t i = 0; i < terms.size(); i += arity * distance)
+        for (size_t j = i + distance; j < std::min(i + arity * distance, terms.size());
+             j += distance)
+          terms[i] = combine(op.getCombiner(), terms[i], terms[j]);
     return terms[0];
   };
 

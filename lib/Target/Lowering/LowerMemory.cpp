@@ -249,8 +249,11 @@ void KernelLowering::lower(tile::StageOp op) {
         addresses,
         locateInMatrix(matrix, whole, type, inTile(op.getMap().getResults()), inTile(mask), {}));
   }
+  Values elements;
+  for (Value tile : op.getValues())
+    elements.append(registersOf(tile));
   synchronize(role.warps);
-  store(matrix.array(), addresses, flatten(op.getValues()), tile::layoutOf(type).copyBits());
+  store(matrix.array(), addresses, elements, tile::layoutOf(type).copyBits());
   synchronize(role.warps);
 }
 

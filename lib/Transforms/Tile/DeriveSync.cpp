@@ -1,5 +1,6 @@
 #include "kix/Transforms/TilePasses.h"
 
+#include "mlir/Dialect/Arith/IR/Arith.h"
 #include "mlir/Dialect/SCF/IR/SCF.h"
 
 using namespace mlir;
@@ -96,6 +97,33 @@ LogicalResult verifyAwaited(ReleaseOp release) {
   return success();
 }
 
+/// Whether a store or a dot before `release` needs all of `tile`, whose loads have then landed.
+bool isUsedBefore(Value tile, ReleaseOp release, DenseSet<Value> &unused) {
+  if (unused.contains(tile))
+    return false;
+  int64_t extracted = 0;
+  DenseSet<Attribute> parts;
+  for (Operation *user : tile.getUsers()) {
+    if (user->getBlock() != release->getBlock() || !user->isBeforeInBlock(release))
+      continue;
+    if (isa<StoreOp, DotOp>(user))
+      return true;
+    // A select may fold away the loads of one side.
+    if (!isPure(user) || user->getNumResults() != 1 || isa<arith::SelectOp>(user) ||
+        !isUsedBefore(user->getResult(0), release, unused))
+      continue;
+    auto part = dyn_cast<ExtractOp>(user);
+    if (!part)
+      return true;
+    if (parts.insert(part.getOffsetsAttr()).second)
+      extracted += part.getType().getNumElements();
+  }
+  if (extracted == cast<ShapedType>(tile.getType()).getNumElements())
+    return true;
+  unused.insert(tile);
+  return false;
+}
+
 class RingSync {
 public:
   explicit RingSync(RingOp ring) : ring(ring) {}
@@ -170,13 +198,14 @@ private:
   }
 
   LogicalResult deriveReleases(RoleOp consumer) {
-    bool isRead = false;
+    SmallVector<ReadOp> reads;
     bool isMultiplied = false;
     WalkResult walk = ring->getParentOp()->walk([&](Operation *op) -> WalkResult {
       for (Value operand : op->getOperands()) {
         if (!isa<SharedType>(operand.getType()) || ringOf(operand) != ring)
           continue;
-        isRead |= isa<ReadOp>(op);
+        if (auto read = dyn_cast<ReadOp>(op))
+          reads.push_back(read);
         isMultiplied |= isa<DotOp>(op);
         if (isa<CopyOp, WriteOp>(op) && !filled.contains(op))
           return op->emitOpError("must be between its slot's acquire and publish, in their block");
@@ -194,7 +223,13 @@ private:
     walk = consumer.walk([&](ReleaseOp release) -> WalkResult {
       if (ringOf(release.getSlot()) != ring)
         return WalkResult::advance();
-      release.setFence(isRead && usesTma);
+      DenseSet<Value> unused;
+      bool isLocal = release.getSlot().getDefiningOp<TakeOp>() != nullptr;
+      release.setFence(usesTma && llvm::any_of(reads, [&](ReadOp read) {
+                         Value slot = slotOf(read.getSource());
+                         return !isLocal ||
+                                (slot == release.getSlot() && !isUsedBefore(read, release, unused));
+                       }));
       return verifyAwaited(release);
     });
     return failure(walk.wasInterrupted());

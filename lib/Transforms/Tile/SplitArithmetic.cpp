@@ -16,10 +16,23 @@ void expand(SplitOp split) {
   Value value = split.getSource();
   Type term = split.getResult(0).getType();
   bool isTf32 = getElementTypeOrSelf(term).isF32();
+  // The conversions to 16 bits can drop negative values themselves, if the high term is rounded
+  // towards zero, so that the low one is not negative too.
+  bool isPositive = split->hasAttr("positive");
+  if (isPositive && (isTf32 || value.getType() == term))
+    value = arith::MaximumFOp::create(
+        builder, value, arith::ConstantOp::create(builder, builder.getZeroAttr(value.getType())));
   auto round = [&](Value exact) -> Value {
     if (isTf32)
       return RoundOp::create(builder, exact);
-    return exact.getType() == term ? exact : arith::TruncFOp::create(builder, term, exact);
+    if (exact.getType() == term)
+      return exact;
+    auto narrow = arith::TruncFOp::create(builder, term, exact);
+    if (isPositive)
+      narrow->setAttr("tile.positive", builder.getUnitAttr());
+    if (isPositive && split.getNumResults() == 2 && exact == value)
+      narrow.setRoundingmode(arith::RoundingMode::toward_zero);
+    return narrow;
   };
   SmallVector<Value> terms{round(value)};
   if (split.getNumResults() == 2) {

@@ -65,8 +65,8 @@ tile.kernel @overwrites jobs 3 warps 1 {
 //       ALL:         scf.for {{.+}} iter_args(%[[EARLIER:.+]] = %{{.+}}, %[[HELD:.+]] = %{{.+}})
 //       ALL:           tile.await %[[EARLIER]] {pending = 1 : i64}
 //  ALL-NEXT:           tile.release %[[HELD]]
-//       ALL:         %[[RUN:.+]] = tile.await %{{.+}} {pending = 0 : i64}
-//       ALL:         arith.addf %{{.+}}, %[[RUN]]
+//       ALL:         %[[PARTIAL:.+]] = tile.await %{{.+}} {pending = 0 : i64}
+//       ALL:         arith.addf %{{.+}}, %[[PARTIAL]]
 //       ALL:   tile.acquire %{{.+}} {bytes = 16384 : i64}
 tile.kernel @multiply jobs 8 warps 5 ctas 2 cluster 2 {
   %ring = tile.ring depth 3 of [!term, !term]

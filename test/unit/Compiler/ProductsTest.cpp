@@ -1,0 +1,97 @@
+// The contraction and chained families, under each of their knobs.
+#include "Checks.h"
+
+namespace kix {
+namespace {
+
+using testing::HasSubstr;
+using testing::Not;
+
+struct Trial {
+  Axes axes;
+  Precision precision;
+  Knobs knobs;
+};
+
+/// On three SMs, so that CTAs take several jobs.
+void expectRight(const Problem &problem, const Trial &trial) {
+  CompileOptions options{trial.axes, trial.precision};
+  options.gpu.sms = 3;
+  Schedule schedule;
+  for (const auto &[key, own] : problem.complete(options, {}).regions)
+    for (const auto &[name, value] : trial.knobs)
+      if (own.contains(name))
+        schedule.regions[key][name] = value;
+  EXPECT_TRUE(isRight(problem, options, schedule));
+}
+
+TEST(Contraction, IsRightUnderItsKnobs) {
+  const Axes ragged{{"m", 71}, {"n", 37}, {"k", 45}};
+  const Axes deep{{"m", 200}, {"n", 72}, {"k", 264}};
+  const Axes tall{{"m", 904}, {"n", 16}, {"k", 40}};
+  const Trial trials[] = {
+      {ragged, Precision::Eager, {}},
+      {ragged, Precision::Fp32, {{"feed", "packed"}, {"splits", 2}, {"restage", true}}},
+      {deep,
+       Precision::Eager,
+       {{"tile_rows", 128},
+        {"tile_columns", 32},
+        {"stages", 2},
+        {"multicast", true},
+        {"turns", true},
+        {"splits", 1}}},
+      {deep, Precision::Tf32, {{"feed", "streamed"}, {"splits", 3}, {"in_flight", 1}}},
+      {tall, Precision::Eager, {{"feed", "packed"}, {"tile_rows", 64}, {"queue", true}}}};
+  for (const Problem &problem : problemsIn("compiler/matmuls.mlir"))
+    for (const Trial &trial : trials)
+      expectRight(problem, trial);
+  expectRight(problemsIn("compiler/matmuls.mlir")[1],
+              {deep, Precision::Tf32, {{"feed", "packed"}, {"arithmetic", "tf32"}}});
+}
+
+TEST(Contraction, PacksNoOperandThatTheTensorCoresCanTake) {
+  Problem halves = problemsIn("compiler/matmuls.mlir")[3];
+  EXPECT_EQ(halves.compile({{{"m", 72}}}, {}).program.launches.size(), 1);
+  // A row of 70 halves does not start on 16 bytes.
+  EXPECT_EQ(halves.compile({{{"m", 70}}}, {}).program.launches.size(), 2);
+}
+
+TEST(Chain, IsRightUnderItsKnobs) {
+  const Trial trials[] = {{{}, Precision::Eager, {}},
+                          {{{"width", 13}}, Precision::Fp32, {{"keys", 32}}},
+                          {{{"length", 140}, {"keys", 150}, {"width", 32}},
+                           Precision::Eager,
+                           {{"tile_rows", 128}, {"keys", 32}, {"stages", 2}, {"splits", 1}}},
+                          {{{"length", 20}, {"keys", 70}, {"width", 136}},
+                           Precision::Tf32,
+                           {{"queries_in_registers", false}, {"stages", 1}}}};
+  for (const Problem &problem : problemsIn("compiler/chains.mlir"))
+    for (const Trial &trial : trials)
+      expectRight(problem, trial);
+}
+
+TEST(Chain, TakesSplitTermsFromItsProducerOnlyIfTheyFit) {
+  Problem problem = problemsIn("compiler/chains.mlir")[0];
+  EXPECT_THAT(problem.tileIr({{{"length", 4096}, {"width", 64}}}, {}), Not(HasSubstr("pack_keys")));
+  EXPECT_THAT(problem.tileIr({{{"length", 4096}, {"width", 60}}}, {}), HasSubstr("pack_keys"));
+}
+
+TEST(Chain, SkipsKeysOnlyBehindATriangle) {
+  auto skips = [](const std::string &mask, const std::string &activation) {
+    Problem problem =
+        Problem::parse(concat("kix.problem @p version 1 {\n%x = kix.input f32[256, 16]\n"
+                              "%k = kix.input f32[16, 256]\n%given = kix.input f32[256, 256]\n"
+                              "%s = kix.matmul(%x, %k)\n%m = ",
+                              mask, "\n%w = kix.elementwise ", activation,
+                              "(%m)\n%y = kix.matmul(%w, %x)\nkix.output %y }"),
+                       "masked");
+    return problem.tileIr({}, {}).find("arith.minsi") != std::string::npos;
+  };
+  EXPECT_TRUE(skips("kix.triangle lower(%s)", "relu"));
+  EXPECT_FALSE(skips("kix.triangle lower(%s)", "sigmoid"));
+  EXPECT_FALSE(skips("kix.triangle upper(%s)", "relu"));
+  EXPECT_FALSE(skips("kix.elementwise mul(%s, %given)", "relu"));
+}
+
+} // namespace
+} // namespace kix
