@@ -68,7 +68,7 @@ void ChainedPlan::chooseTile(KnobSet &knobs) {
   int64_t rows = dims.rows.size() > 64 && fillsCard ? 128 : 64;
   crew.warpgroups = knobs.integer("tile_rows", rows, {64, 128}) / kWarpgroupRows;
   crew.occupancy = std::min(knobs.integer("occupancy", 2, {1, 2}), 2 / crew.warpgroups);
-  crew.turns = knobs.flag("turns", true);
+  crew.turns = knobs.flag("turns", promotes());
   crew.copiesScales = isScaled;
 
   int64_t step = valuesByKey() ? values.depth.width : 16;

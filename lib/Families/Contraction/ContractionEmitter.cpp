@@ -1,5 +1,5 @@
 #include "../Workload.h"
-#include "ContractionPlan.h"
+#include "EvaluatedColumns.h"
 #include "Packing.h"
 
 using namespace mlir;
@@ -21,6 +21,13 @@ tile::SharedType partFor(const ContractionPlan &plan, const std::optional<Direct
     return lines;
   return tile::SharedType::get(lines.getContext(), lines.getColumns(), rows, lines.getElementType(),
                                std::gcd<int64_t>(rows * lines.elementBytes(), 128));
+}
+
+Values termsOf(Builder &b, const Depth &depth, const std::optional<DirectOperand> &direct,
+               Value part, int64_t line) {
+  if (direct && direct->transposed)
+    return {tile::TransposeOp::create(b, part)};
+  return Values(termsOfLine(b, depth, part, line));
 }
 
 /// An operand that the tensor cores read from the ring.
@@ -49,12 +56,6 @@ public:
     if (transposed)
       std::swap(row, column);
     view.copy(b, buffer, part, point, row, column, symbols, {rounds, multicast});
-  }
-
-  Values termsOf(Builder &b, Value part, int64_t line) const {
-    if (packed)
-      return Values(packed->termsOf(b, part, line));
-    return {transposed ? Value(tile::TransposeOp::create(b, part)) : part};
   }
 
   Value loadScale(ElementEmitter &emitter, AffineExpr batch, AffineExpr row) const {
@@ -88,10 +89,11 @@ public:
       rows.emplace(program, "rows",
                    OperandSource{plan.rowOperand, plan.batch, plan.rows, plan.depth},
                    plan.directRows);
-    columns.emplace(program, "columns",
-                    OperandSource{plan.columnOperand, plan.batch, plan.columns, plan.depth,
-                                  plan.order.columnGroup},
-                    plan.directColumns);
+    if (!plan.evaluatesColumns)
+      columns.emplace(program, "columns",
+                      OperandSource{plan.columnOperand, plan.batch, plan.columns, plan.depth,
+                                    plan.order.columnGroup},
+                      plan.directColumns);
     if (plan.splits > 1)
       splitSums = program.addScratch("sums",
                                      {plan.splits, plan.batch.size(), plan.otherRows.size(),
@@ -106,6 +108,10 @@ private:
   /// Symbol 0 is the job, and symbol 1 the stage.
   AffineExpr firstLine() {
     return (split * plan.stagesPerTile() + b.getAffineSymbolExpr(1)) * plan.linesPerStage;
+  }
+
+  Value columnsIn(Value slot) {
+    return partOf(b, slot, static_cast<int64_t>(tile::ringOf(slot).getParts().size()) - 1);
   }
 
   Indices pointAt(AffineExpr row) {
@@ -143,44 +149,67 @@ private:
     if (plan.inFlight < plan.ringDepth)
       declared.setInFlight(plan.inFlight);
     ring = declared;
+    if (!columns)
+      columnRing = addRing(b, plan.stagesPerTile(), plan.columnPart());
     if (plan.sideReads)
       declareVectors();
     placeJob(jobs, plan.order.rows, plan.tileColumns);
-    plan.crew.emitRoles(b, [&] { consume(); }, [&] { produce(); });
+    plan.crew.emitRoles(b, [&] { consume(); }, [&] { produce(); }, [&] { evaluateColumns(); });
   }
 
   void declareVectors() {
     for (SideVectors::Vector vector : *plan.sideReads) {
-      vector.buffer = program.bufferOf(vector.read.getSource());
+      if (vector.view)
+        vector.buffer = program.bufferOf(vector.read.getSource());
       vectors.add(vector);
     }
     if (rows)
       rows->offerScales(vectors, /*alongRows=*/true);
-    columns->offerScales(vectors, /*alongRows=*/false);
+    if (columns)
+      columns->offerScales(vectors, /*alongRows=*/false);
+    else if (plan.scalesStages)
+      vectors.add({});
     vectors.declareRing(b);
   }
 
   void produce() {
     if (plan.readsAhead) {
       Value slot = tile::AcquireOp::create(b, ring, nullptr);
-      copyWindow(partOf(b, slot, 1), firstLine(), {job, indexConstant(b, 0)});
+      copyWindow(partOf(b, slot, 0), firstLine(), {job, indexConstant(b, 0)});
       tile::PublishOp::create(b, slot);
     }
     emitLoop(b, plan.stagesPerTile(), {}, [&](Value stage, ValueRange) {
       Values symbols{job, stage};
       Value slot = tile::AcquireOp::create(b, ring, nullptr);
       if (rows)
-        rows->copy(b, partOf(b, slot, 1), batch, firstRow, firstLine(), symbols,
+        rows->copy(b, partOf(b, slot, 0), batch, firstRow, firstLine(), symbols,
                    /*multicast=*/false);
       if (plan.window)
-        copyWindow(partOf(b, slot, 1), firstLine() + (plan.readsAhead ? plan.linesPerStage : 0),
+        copyWindow(partOf(b, slot, 0), firstLine() + (plan.readsAhead ? plan.linesPerStage : 0),
                    symbols);
-      columns->copy(b, partOf(b, slot, 0), batch, firstColumn, firstLine(), symbols,
-                    plan.crew.cluster > 1);
+      if (columns)
+        columns->copy(b, columnsIn(slot), batch, firstColumn, firstLine(), symbols,
+                      plan.crew.cluster > 1);
       tile::PublishOp::create(b, slot);
       return Values();
     });
-    vectors.send(b, tilePlace());
+    if (columns)
+      vectors.send(b, tilePlace(), plan.order);
+  }
+
+  /// Stage by stage, since each takes other registers.
+  void evaluateColumns() {
+    TilePlace place = tilePlace();
+    EvaluatedColumns operand(plan, program, place);
+    vectors.prepare([&](const SideVectors::Vector &vector) {
+      return vector.read ? operand.evaluate(vector.read) : operand.scales();
+    });
+    vectors.send(b, place, plan.order);
+    for (int64_t stage = 0; stage < plan.stagesPerTile(); ++stage) {
+      Value slot = tile::AcquireOp::create(b, columnRing, nullptr);
+      operand.writeStage(columnsIn(slot), stage);
+      tile::PublishOp::create(b, slot);
+    }
   }
 
   void copyWindow(Value part, AffineExpr line, ValueRange symbols) {
@@ -200,7 +229,7 @@ private:
   }
 
   Value readWindow(Value slot) {
-    return plan.window->load(b, partOf(b, slot, 1), plan.depth, streamedType(),
+    return plan.window->load(b, partOf(b, slot, 0), plan.depth, streamedType(),
                              plan.order.row(b.getAffineDimExpr(0)));
   }
 
@@ -243,14 +272,18 @@ private:
       for (Value term : streamed)
         terms.push_back(extractColumns(b, term, index * plan.depth.width, plan.depth.width));
       if (rows)
-        terms = rows->termsOf(b, partOf(b, slot, 1), index);
+        terms = termsOf(b, plan.depth, plan.directRows, partOf(b, slot, 0), index);
     }
+    Value columnSlot = columnRing ? tile::TakeOp::create(b, columnRing) : slot;
     Value &total = carried[0];
     Value sums = factor ? nullptr : total;
     for (int64_t line = 0; line < plan.linesPerStage; ++line)
-      sums = tile::ProductOp::create(b, total.getType(), rowTerms[line],
-                                     columns->termsOf(b, partOf(b, slot, 0), line), sums);
+      sums = tile::ProductOp::create(
+          b, total.getType(), rowTerms[line],
+          termsOf(b, plan.depth, plan.directColumns, columnsIn(columnSlot), line), sums);
     tile::ReleaseOp::create(b, slot);
+    if (columnRing)
+      tile::ReleaseOp::create(b, columnSlot);
     if (factor)
       sums = arith::AddFOp::create(
           b, total, multiply(b, sums, tile::BroadcastOp::create(b, sums.getType(), factor)));
@@ -279,8 +312,9 @@ private:
   /// The scales meet first: either alone could take the sum out of range.
   Value scaleAt(ElementEmitter &emitter, AffineExpr row, AffineExpr column) {
     Value rowScale = rows ? rows->loadScale(emitter, batch, row) : nullptr;
-    Value loaded = multiply(b, rowScale, columns->loadScale(emitter, batch, column));
-    return multiply(b, loaded, vectors.supply(b, emitter, tilePlace(), row, column));
+    Value loaded =
+        multiply(b, rowScale, columns ? columns->loadScale(emitter, batch, column) : nullptr);
+    return multiply(b, loaded, vectors.scale(b, emitter, tilePlace(), row, column));
   }
 
   void consume() {
@@ -298,10 +332,14 @@ private:
       });
     if (plan.splitOutput)
       return forEachPiece(sums, plan.splitOutput->group, [&](Piece &piece) { storeTerms(piece); });
-    plan.epilogue->emit(program, sums, tilePlace(),
-                        [&](ElementEmitter &emitter, AffineExpr row, AffineExpr column) {
-                          return scaleAt(emitter, row, column);
-                        });
+    plan.epilogue->emit(
+        program, sums, tilePlace(),
+        [&](ElementEmitter &emitter, AffineExpr row, AffineExpr column) {
+          return scaleAt(emitter, row, column);
+        },
+        [&](ElementEmitter &emitter, AffineExpr row, AffineExpr column) {
+          vectors.bindReads(b, emitter, tilePlace(), row, column);
+        });
   }
 
   /// Some columns of the sums, unscaled.
@@ -332,6 +370,7 @@ private:
   void storeTerms(Piece &piece) {
     const SplitFormat &format = *plan.splitOutput;
     const KernelRegion::Output &output = plan.region.outputs()[0];
+    vectors.bindReads(b, piece.emitter, tilePlace(), piece.row, piece.column);
     piece.emitter.bind(plan.region.mainOps().back()->getResult(0), piece.sums);
     auto [scaled, factor] = scaleRows(b, piece.emitter.tileOf(output.value));
     ValueRange terms = tile::SplitOp::create(b, format.arithmetic, scaled).getResults();
@@ -391,6 +430,8 @@ private:
   SideVectors vectors;
   tile::BufferOp splitSums;
   Value ring;
+  Value columnRing;
+
   Value job;
   AffineExpr split;
   AffineExpr batch;
@@ -405,12 +446,16 @@ int64_t ContractionPlan::stagesPerTile() const {
   return ceilDiv(ceilDiv(depth.lines(), linesPerStage), splits);
 }
 
+Type ContractionPlan::columnPart() const { return partFor(*this, directColumns, tileColumns); }
+
 SmallVector<Type> ContractionPlan::slotParts() const {
-  SmallVector<Type> parts{partFor(*this, directColumns, tileColumns)};
+  SmallVector<Type> parts;
   if (window)
     parts.push_back(window->sharedType(depth, order.rows, linesPerStage / window->taps()));
   if (!streams)
     parts.push_back(partFor(*this, directRows, order.rows));
+  if (!evaluatesColumns)
+    parts.push_back(columnPart());
   return parts;
 }
 

@@ -2,7 +2,7 @@
 // problem, the registers and shared memory, so every schedule applies at every shape.
 
 #include "../Workload.h"
-#include "ContractionPlan.h"
+#include "EvaluatedColumns.h"
 #include "Packing.h"
 #include "TileCost.h"
 
@@ -19,6 +19,9 @@ constexpr int64_t kSpareRegisters = 40;
 /// pays from this many columns on: for three f16 products, and for other arithmetics.
 constexpr int64_t kColumnsThatRepaySplitting = 2560;
 constexpr int64_t kColumnsThatRepayPacking = 512;
+
+/// The barriers of the evaluated columns' ring, and their exchanges between warps.
+constexpr int64_t kEvaluatorBytes = 4096;
 
 /// The reads that differ along both the rows and the depth, and so make up an operand's traffic.
 SmallVector<ReadOp> largeReads(Region &body, const ProductDims &dims) {
@@ -63,6 +66,7 @@ public:
     chooseDepth();
     chooseTile();
     chooseDirect();
+    chooseEvaluation();
     chooseOrder();
     chooseRing();
     return std::move(plan);
@@ -291,6 +295,22 @@ private:
       plan->directColumns.reset();
   }
 
+  void chooseEvaluation() {
+    const Depth &depth = plan->depth;
+    int64_t block = EvaluatedColumns::kBlock;
+    int64_t length = plan->linesPerStage * depth.width;
+    int64_t padded = ceilDiv(depth.lines(), plan->linesPerStage) * length;
+    // The ring may yet shorten a stage, down to one instruction's depth.
+    plan->evaluatesColumns = plan->streams && knobs.flag("evaluate", plan->batch.size() > 1) &&
+                             plan->window && plan->window->usesTma() && plan->window->taps() == 1 &&
+                             plan->splits == 1 && plan->otherRows.size() == 1 &&
+                             plan->rows.size() <= plan->order.rows && plan->crew.warpgroups == 2 &&
+                             plan->crew.occupancy == 1 && depth.leastWidth() == block &&
+                             padded <= 256 && plan->tileColumns % block == 0 &&
+                             padded * plan->tileColumns <= EvaluatedColumns::kMostValues;
+    plan->crew.evaluates = plan->evaluatesColumns;
+  }
+
   /// Permutes rows, columns and depth so that each thread's accesses are vectors.
   void chooseOrder() {
     OutputOrder output = OutputOrder::of(plan->region, plan->rows, plan->columns);
@@ -318,10 +338,13 @@ private:
     int64_t stages = knobs.integer("stages", 6, {2, 3, 4, 5, 6, 8, 12}, {3, 4, 6, 8});
     plan->persistent = knobs.flag("persistent", true);
     int64_t reserved = plan->epilogue->sharedBytes();
-    if (knobs.flag("vectors", true) && plan->splits == 1) {
-      plan->sideReads = SideVectors::findReads(plan->region, plan->rows, plan->columns);
+    if ((knobs.flag("vectors", true) || plan->evaluatesColumns) && plan->splits == 1) {
+      plan->sideReads =
+          SideVectors::findReads(plan->region, plan->rows, plan->columns, plan->evaluatesColumns);
       reserved += SideVectors::sharedBytes(*plan->sideReads, plan->order.rows, plan->tileColumns);
     }
+    if (plan->evaluatesColumns)
+      reserved += plan->stagesPerTile() * slotBytes(plan->columnPart()) + kEvaluatorBytes;
     auto slotsThatFit = [&] {
       return (crew.sharedBytes(options.gpu) - reserved) / slotBytes(plan->slotParts());
     };
@@ -329,7 +352,9 @@ private:
     int64_t taps = plan->window ? plan->window->taps() : 1;
     while (slotsThatFit() < std::min<int64_t>(stages, 3) && plan->linesPerStage > taps)
       plan->linesPerStage /= 2;
-    while (slotsThatFit() < std::min<int64_t>(stages, 3) && depth.width > depth.leastWidth()) {
+    // Products that overlap hold two slots.
+    while (slotsThatFit() < std::min<int64_t>(stages, plan->streams ? 3 : 4) &&
+           depth.width > depth.leastWidth()) {
       depth.width /= 2;
       depth.shareGroup = std::min(depth.shareGroup, depth.width);
     }
@@ -347,6 +372,7 @@ private:
     int64_t ahead = plan->linesPerStage / taps * depth.width * 4 / 3;
     plan->readsAhead = knobs.flag("read_ahead", crew.turns) && plan->window &&
                        plan->window->usesTma() && plan->promoteEvery == 0 &&
+                       !plan->evaluatesColumns &&
                        columnsThatFit(plan->order.rows / crew.warpgroups / kWarpgroupRows, ahead) >=
                            plan->tileColumns;
 
@@ -354,7 +380,7 @@ private:
     int64_t rowTiles = ceilDiv(plan->rows.size(), plan->order.rows);
     bool isWide = plan->tileColumns >= 128 && plan->columns.size() > plan->tileColumns;
     if (knobs.flag("multicast", isWide) && rowTiles % 2 == 0 && plan->tileColumns % 16 == 0 &&
-        crew.occupancy == 1 && options.gpu.sms > 1)
+        crew.occupancy == 1 && options.gpu.sms > 1 && !plan->evaluatesColumns)
       crew.cluster = 2;
     crew.queues = knobs.flag("queue", plan->columns.size() <= plan->tileColumns);
   }
@@ -387,8 +413,8 @@ std::optional<MatrixView> ContractionPlan::outputView() const {
 bool ContractionPlan::storeSplit(SplitFormat &format) {
   int64_t length = columns.size();
   if (region.kind() != RegionKind::Contract || region.outputs().size() != 1 || splits != 1 ||
-      directColumns || format.rowLength % length != 0 || length % format.group != 0 ||
-      tileColumns < format.group)
+      directColumns || evaluatesColumns || format.rowLength % length != 0 ||
+      length % format.group != 0 || tileColumns < format.group)
     return false;
   std::optional<MatrixView> view = outputView();
   if (!view || !view->rowsStartAtMultiplesOf(length))

@@ -25,6 +25,8 @@ struct ContractionPlan : KernelPlan {
 
   /// For each of the `splits`.
   int64_t stagesPerTile() const;
+  mlir::Type columnPart() const;
+  /// The rows, if they pass through the ring, and then the columns, if they do.
   llvm::SmallVector<mlir::Type> slotParts() const;
   /// Where the region's first output lies, if that is a matrix.
   std::optional<MatrixView> outputView() const;
@@ -40,6 +42,8 @@ struct ContractionPlan : KernelPlan {
   /// Whether each slot has the next stage's window, which is read before this stage's products.
   bool readsAhead = false;
 
+  /// Whether the columns are EvaluatedColumns.
+  bool evaluatesColumns = false;
   std::optional<DirectOperand> directRows;
   std::optional<DirectOperand> directColumns;
 

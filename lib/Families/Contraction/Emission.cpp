@@ -9,6 +9,7 @@ namespace kix::contraction {
 /// Each of an SM's four schedulers has this many registers for each lane, to share among its warps.
 constexpr int64_t kRegistersPerLane = 512;
 constexpr int64_t kMostRegisters = 248;
+constexpr int64_t kEvaluatorRegisters = 104;
 /// What the driver reserves for each CTA.
 constexpr int64_t kReservedSharedBytes = 1024;
 constexpr int64_t kBarrierBytes = 384;
@@ -85,16 +86,20 @@ scf::ForOp emitLoop(Builder &b, int64_t trips, ValueRange initial, LoopBody body
 static tile::BufferOp addCounter(TileProgram &program) {
   Builder &b = program.builder();
   tile::BufferOp counter = program.addScratch("queue", {1}, b.getI32Type());
-  program.addKernel("reset", 1, tile::kWarpgroupWarps);
-  Type type = tile::tileType({1}, b.getI32Type(),
-                             tile::Layout::blocked({1}, {0}, 1, tile::kWarpgroupWarps));
+  // With the warps of a packing kernel just before, the two become one launch.
+  auto before =
+      dyn_cast_or_null<tile::KernelOp>(b.getBlock() ? b.getBlock()->getParentOp() : nullptr);
+  int warps = before && before.getWarps() == 8 ? 8 : tile::kWarpgroupWarps;
+  program.addKernel("reset", 1, warps);
+  Type type = tile::tileType({1}, b.getI32Type(), tile::Layout::blocked({1}, {0}, 1, warps));
   tile::StoreOp::create(b, zeroTile(b, type), counter.getSymName(), b.getMultiDimIdentityMap(1),
                         ValueRange(), nullptr);
   return counter;
 }
 
 int64_t Crew::warps() const {
-  return consumerWarps() + (reallocates() ? tile::kWarpgroupWarps : producerWarps);
+  return consumerWarps() + (evaluates ? tile::kWarpgroupWarps : 0) +
+         (reallocates() ? tile::kWarpgroupWarps : producerWarps);
 }
 
 int64_t Crew::entryRegisters() const {
@@ -104,7 +109,8 @@ int64_t Crew::entryRegisters() const {
 int64_t Crew::consumerRegisters() const {
   if (!reallocates())
     return entryRegisters();
-  return (entryRegisters() * (warpgroups + 1) - producerRegisters()) / warpgroups / 8 * 8;
+  int64_t others = producerRegisters() + (evaluates ? kEvaluatorRegisters : 0);
+  return (entryRegisters() * warps() / tile::kWarpgroupWarps - others) / warpgroups / 8 * 8;
 }
 
 int64_t Crew::mostColumns() const { return std::min<int64_t>((entryRegisters() - 32) * 2, 256); }
@@ -130,7 +136,8 @@ tile::KernelOp Crew::addKernel(TileProgram &program, StringRef purpose, int64_t 
   return kernel;
 }
 
-void Crew::emitRoles(Builder &b, function_ref<void()> consume, function_ref<void()> produce) const {
+void Crew::emitRoles(Builder &b, function_ref<void()> consume, function_ref<void()> produce,
+                     function_ref<void()> evaluate) const {
   auto emitRole = [&](int64_t warps, int64_t registers, function_ref<void()> body) {
     auto role =
         tile::RoleOp::create(b, warps, reallocates() ? std::optional(registers) : std::nullopt);
@@ -140,6 +147,8 @@ void Crew::emitRoles(Builder &b, function_ref<void()> consume, function_ref<void
     return role;
   };
   emitRole(consumerWarps(), consumerRegisters(), consume).setTurns(turns && warpgroups > 1);
+  if (evaluates)
+    emitRole(tile::kWarpgroupWarps, kEvaluatorRegisters, evaluate);
   emitRole(producerWarps, producerRegisters(), produce);
 }
 

@@ -41,6 +41,8 @@ struct Crew {
   int64_t producerWarps = 1;
   /// Whether a producer of one warp may copy a few values by threads, and needs registers for that.
   bool copiesScales = false;
+  /// Whether a further warpgroup evaluates an operand, beside two consumers.
+  bool evaluates = false;
   /// Whether the warpgroups take turns at the tensor cores.
   bool turns = false;
   int64_t cluster = 1;
@@ -57,8 +59,8 @@ struct Crew {
   /// With `persistent`, as many CTAs as fit the card share the jobs.
   tile::KernelOp addKernel(TileProgram &program, llvm::StringRef purpose, int64_t jobs,
                            const Gpu &gpu, bool persistent) const;
-  void emitRoles(Builder &b, llvm::function_ref<void()> consume,
-                 llvm::function_ref<void()> produce) const;
+  void emitRoles(Builder &b, llvm::function_ref<void()> consume, llvm::function_ref<void()> produce,
+                 llvm::function_ref<void()> evaluate = nullptr) const;
 
 private:
   /// Whether the producer's registers are handed to the consumers.

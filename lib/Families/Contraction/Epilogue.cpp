@@ -75,10 +75,13 @@ AffineExpr TileOrder::row(AffineExpr coordinate) const {
   if (!gathersRows)
     return coordinate;
   // A thread has rows 8 apart in each of the blocks of 16 rows a warp.
-  int64_t blocks = rows / (16 * warps);
+  // Two blocks make the widest vector.
+  int64_t blocks = std::min<int64_t>(rows / (16 * warps), 2);
+  int64_t span = 16 * warps * blocks;
   AffineExpr warp = coordinate.floorDiv(16) % warps;
-  AffineExpr inThread = coordinate.floorDiv(16 * warps) * 2 + coordinate.floorDiv(8) % 2;
-  return warp * (16 * blocks) + coordinate % 8 * (2 * blocks) + inThread;
+  AffineExpr inThread = coordinate.floorDiv(16 * warps) % blocks * 2 + coordinate.floorDiv(8) % 2;
+  AffineExpr within = warp * (16 * blocks) + coordinate % 8 * (2 * blocks) + inThread;
+  return rows > span ? coordinate.floorDiv(span) * span + within : within;
 }
 
 AffineExpr TileOrder::column(AffineExpr coordinate) const {
@@ -147,7 +150,8 @@ Value Epilogue::restaged(Builder &b, Value piece) const {
   return tile::ConvertOp::create(b, with(runs), piece);
 }
 
-void Epilogue::emit(TileProgram &program, Value sums, const TilePlace &place, Scale scale) const {
+void Epilogue::emit(TileProgram &program, Value sums, const TilePlace &place, Scale scale,
+                    Supply supply) const {
   Builder &b = program.builder();
   int64_t columns = cast<ShapedType>(sums.getType()).getDimSize(1);
   for (int64_t first = 0; first < columns; first += pieceColumns) {
@@ -170,7 +174,12 @@ void Epilogue::emit(TileProgram &program, Value sums, const TilePlace &place, Sc
       placement.mask.push_back(-column);
     ElementEmitter emitter(program, placement);
     piece = multiply(b, piece, scale(emitter, row, column));
+    auto prepare = [&](ElementEmitter &wide) {
+      if (supply)
+        supply(wide, row, column);
+    };
     if (region.kind() != RegionKind::ContractFolds) {
+      prepare(emitter);
       emitter.finish(region, piece);
       continue;
     }
@@ -181,7 +190,8 @@ void Epilogue::emit(TileProgram &program, Value sums, const TilePlace &place, Sc
     };
     folds->finish(placement, piece,
                   {cutOf(place.rows, place.firstRow, order.rows),
-                   cutOf(place.columns, place.firstColumn + first, pieceColumns)});
+                   cutOf(place.columns, place.firstColumn + first, pieceColumns)},
+                  /*storesWide=*/true, prepare);
   }
 }
 

@@ -54,7 +54,10 @@ public:
   /// `scale` gives the factor for the sums at a row and column of the product, or null.
   using Scale =
       llvm::function_ref<mlir::Value(ElementEmitter &, mlir::AffineExpr, mlir::AffineExpr)>;
-  void emit(TileProgram &program, mlir::Value sums, const TilePlace &place, Scale scale) const;
+  /// `supply` may bind reads of the epilogue whose values are at hand.
+  using Supply = llvm::function_ref<void(ElementEmitter &, mlir::AffineExpr, mlir::AffineExpr)>;
+  void emit(TileProgram &program, mlir::Value sums, const TilePlace &place, Scale scale,
+            Supply supply = nullptr) const;
 
 private:
   mlir::Value restaged(Builder &b, mlir::Value piece) const;

@@ -226,7 +226,8 @@ void EpilogueFolds::addMerges(ArrayRef<Cut> cuts) {
 }
 
 SmallVector<Value> EpilogueFolds::finish(const Placement &placement, Value sums, ArrayRef<Cut> cuts,
-                                         bool storesWide) {
+                                         bool storesWide,
+                                         function_ref<void(ElementEmitter &)> prepare) {
   if (!std::exchange(hasMerges, true))
     addMerges(cuts);
   ImplicitLocOpBuilder &b = program.builder();
@@ -247,6 +248,8 @@ SmallVector<Value> EpilogueFolds::finish(const Placement &placement, Value sums,
     }
   };
   define(region.mainOps()[0]->getResult(0), sums);
+  if (prepare)
+    prepare(views.at(0).emitter);
 
   SmallVector<std::pair<FoldOp, Tiles>> unfinished;
   for (Operation *op : ops) {

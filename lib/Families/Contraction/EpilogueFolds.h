@@ -30,8 +30,10 @@ public:
   /// Takes a tile of the contraction's result through the epilogue. Every point of the result must
   /// be in one tile, and every cut must have the same count in each call. Without `storesWide`, the
   /// outputs of the contraction's own shape are left to the caller, and their tiles are given.
-  llvm::SmallVector<mlir::Value> finish(const Placement &placement, mlir::Value sums,
-                                        llvm::ArrayRef<Cut> cuts, bool storesWide = true);
+  /// `prepare` sees the emitter of that shape first.
+  llvm::SmallVector<mlir::Value>
+  finish(const Placement &placement, mlir::Value sums, llvm::ArrayRef<Cut> cuts,
+         bool storesWide = true, llvm::function_ref<void(ElementEmitter &)> prepare = nullptr);
 
   /// A bound on what the folds of the region, inlined ones too, exchange between `warps` warps, if
   /// that many values of a tile are kept.

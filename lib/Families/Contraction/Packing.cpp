@@ -173,6 +173,10 @@ void PackedOperand::copy(Builder &b, Value part, AffineExpr batch, AffineExpr ro
 }
 
 SmallVector<Value, 2> PackedOperand::termsOf(Builder &b, Value part, int64_t line) const {
+  return termsOfLine(b, depth, part, line);
+}
+
+SmallVector<Value, 2> termsOfLine(Builder &b, const Depth &depth, Value part, int64_t line) {
   auto whole = cast<tile::SharedType>(part.getType());
   auto type = tile::SharedType::get(b.getContext(), whole.getRows(), depth.width,
                                     whole.getElementType(), whole.getSwizzle());

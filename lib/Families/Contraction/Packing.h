@@ -50,6 +50,10 @@ private:
   Depth depth;
 };
 
+/// The terms of one line of a matrix of `Depth::sharedType`.
+llvm::SmallVector<mlir::Value, 2> termsOfLine(mlir::ImplicitLocOpBuilder &b, const Depth &depth,
+                                              mlir::Value part, int64_t line);
+
 /// Splits `values` and stores them at a position of a line.
 void storeLines(TileProgram &program, ElementEmitter &emitter, tile::BufferOp buffer,
                 const Depth &depth, mlir::Value values, mlir::AffineExpr batch,

@@ -11,16 +11,18 @@ namespace kix::contraction {
 class SideVectors {
 public:
   struct Vector {
-    MatrixView view;
+    /// Nothing if the producer computes the vector.
+    std::optional<MatrixView> view;
     bool alongRows = false;
     /// The epilogue's read, or null for an operand's scales.
     ReadOp read;
     tile::BufferOp buffer;
   };
 
-  /// The epilogue's reads that qualify. Their buffers are still null.
+  /// The epilogue's reads that qualify. Their buffers are still null. With `computes`, inlined
+  /// folds along the columns do too.
   static llvm::SmallVector<Vector> findReads(const KernelRegion &region, const DimGroup &rows,
-                                             const DimGroup &columns);
+                                             const DimGroup &columns, bool computes);
   /// With room for both operands' scales.
   static int64_t sharedBytes(llvm::ArrayRef<Vector> reads, int64_t rows, int64_t columns);
 
@@ -29,18 +31,27 @@ public:
   /// Returns false, and adds nothing, if TMA cannot bring it.
   bool add(const Vector &vector);
   void declareRing(Builder &b);
-  void send(Builder &b, const TilePlace &place) const;
+  /// Has `compute` give each computed vector, as one row.
+  void prepare(llvm::function_ref<mlir::Value(const Vector &)> compute);
+  /// Computed vectors are in the accumulator's `order`.
+  void send(Builder &b, const TilePlace &place, const TileOrder &order) const;
 
   void take(Builder &b);
-  /// Binds the reads in `emitter`, and returns the product of the scales, or null.
-  mlir::Value supply(Builder &b, ElementEmitter &emitter, const TilePlace &place,
-                     mlir::AffineExpr row, mlir::AffineExpr column) const;
+  /// The product of the scales, or null.
+  mlir::Value scale(Builder &b, ElementEmitter &emitter, const TilePlace &place,
+                    mlir::AffineExpr row, mlir::AffineExpr column) const;
+  void bindReads(Builder &b, ElementEmitter &emitter, const TilePlace &place, mlir::AffineExpr row,
+                 mlir::AffineExpr column) const;
   void release(Builder &b) const;
 
 private:
+  mlir::Value read(Builder &b, size_t index, ElementEmitter &emitter, const TilePlace &place,
+                   mlir::AffineExpr row, mlir::AffineExpr column) const;
+
   int64_t rows;
   int64_t columns;
   llvm::SmallVector<Vector> vectors;
+  Values computed;
   mlir::Value ring;
   mlir::Value slot;
 };

@@ -40,6 +40,9 @@ double TileCost::cyclesWith(TileShape tile) const {
   double perTile = units * (std::max(computing, loading) + std::min(computing, loading) / 16) +
                    kTileCycles + real(tile.rows) * width * 4 / kSmStores;
 
+  // Two blocks a warpgroup leave few registers, so their epilogue goes in many small pieces.
+  if (tile.rows > 2 * kWarpgroupRows && tile.columns > 128)
+    return INFINITY;
   double onChip = real(ceilDiv(jobs, sms)) * perTile;
   double operands = real(matrices) * (real(rows) * rowBytes + real(columns) * valueBytes) *
                     real(depth.lines() * depth.width) / kDramLoads;
