@@ -14,6 +14,9 @@ sources '*.py' | xargs -0 "$python" -m ruff check -q --config python/pyproject.t
 sources '*.py' | xargs -0 "$python" -m ruff format -q --check --config python/pyproject.toml
 (cd python && "$python" -m mypy)
 
+echo "lint: generated reference"
+scripts/reference.sh --check
+
 echo "lint: clang-tidy"
 ninja -C build KixTidyScope >/dev/null
 sources '*.cpp' | xargs -0 -n 4 -P "$(nproc)" \

@@ -39,10 +39,9 @@ ChainedPlan::ChainedPlan(const KernelRegion &region, const FamilyOptions &option
   chooseOperands(arithmetic);
   chooseTile(knobs);
   OutputOrder output = OutputOrder::of(region, chain.dims.rows, chain.dims.columns);
-  // A thread's two neighbouring sums fill a sector with its quad's only if they take 4 bytes each.
-  bool isNarrow = !output.alongRows && elementBytesOf(region.outputs()[0].value) < 4;
+
   epilogue.emplace(region, output, TileOrder{tileRows(), crew.consumerWarps()}, tileColumns,
-                   crew.consumerRegisters(), knobs.flag("restage", isNarrow));
+                   crew.consumerRegisters(), knobs.flag("restage", !output.alongRows));
   chooseRings(knobs);
 }
 

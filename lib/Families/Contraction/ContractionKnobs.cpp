@@ -17,7 +17,7 @@ namespace {
 constexpr int64_t kSpareRegisters = 40;
 /// Packing costs a pass over the operand, and streaming slows each product a little. So packing
 /// pays from this many columns on: for three f16 products, and for other arithmetics.
-constexpr int64_t kColumnsThatRepaySplitting = 2560;
+constexpr int64_t kColumnsThatRepaySplitting = 2048;
 constexpr int64_t kColumnsThatRepayPacking = 512;
 
 /// The barriers of the evaluated columns' ring, and their exchanges between warps.

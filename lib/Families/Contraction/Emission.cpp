@@ -86,10 +86,8 @@ scf::ForOp emitLoop(Builder &b, int64_t trips, ValueRange initial, LoopBody body
 static tile::BufferOp addCounter(TileProgram &program) {
   Builder &b = program.builder();
   tile::BufferOp counter = program.addScratch("queue", {1}, b.getI32Type());
-  // With the warps of a packing kernel just before, the two become one launch.
-  auto before =
-      dyn_cast_or_null<tile::KernelOp>(b.getBlock() ? b.getBlock()->getParentOp() : nullptr);
-  int warps = before && before.getWarps() == 8 ? 8 : tile::kWarpgroupWarps;
+  // As many as a packing kernel's, so that the two become one launch.
+  constexpr int warps = 8;
   program.addKernel("reset", 1, warps);
   Type type = tile::tileType({1}, b.getI32Type(), tile::Layout::blocked({1}, {0}, 1, warps));
   tile::StoreOp::create(b, zeroTile(b, type), counter.getSymName(), b.getMultiDimIdentityMap(1),

@@ -12,6 +12,7 @@ namespace {
 
 /// The tile's dimensions are (row, line, position in the line).
 const int64_t kAlongRow[] = {1, 2};
+constexpr int64_t kSectorValues = 8;
 
 /// Whether the body's heaviest read moves least with a step along the rows.
 bool runsAlongRows(const OperandSource &source) {
@@ -32,69 +33,121 @@ public:
   }
 
   void emit(StringRef purpose) {
-    // A scale needs its whole row. Without one, a row's blocks are jobs of their own.
-    int64_t rowBlocks = ceilDiv(lines.getShape()[1], shape[0]);
+    // A scale needs its whole row. If a tile holds less, an earlier kernel finds the parts' maxima.
     int64_t lineBlocks = ceilDiv(source.depth.lines(), shape[1]);
-    SmallVector<int64_t> jobs{lines.getShape()[0], rowBlocks, scales ? 1 : lineBlocks};
-    program.addKernel(purpose, productOf(jobs), warps);
-    job = tile::JobOp::create(b);
-    Indices place = delinearize(b.getAffineSymbolExpr(0), jobs);
-    batch = place[0];
-    row = place[1] * shape[0] + b.getAffineDimExpr(0);
-
-    if (!scales || lineBlocks == 1) {
-      Value block = applyExpr(b, place[2], job);
-      Value values = evaluate(block);
-      store(block, values, scales ? findScale(largestIn(values)) : nullptr);
-      return;
+    tile::BufferOp maxima = scales && lineBlocks > 1 ? findMaxima(purpose, lineBlocks) : nullptr;
+    AffineExpr place = addKernel(purpose, lineBlocks);
+    Value block = applyExpr(b, place, job);
+    ElementEmitter emitter(program, {storeType, {}, {job, block}});
+    Value parts = maxima ? emitter.load(maxima, {batch, row, b.getAffineDimExpr(2)}) : nullptr;
+    Value values = evaluate(block);
+    if (scales) {
+      auto [scale, inverse] = scalesFor(b, largestIn(parts ? parts : values));
+      perRow(inverse).store(inverse, SymbolRefAttr::get(scales), {batch, row}, -place);
+      values = multiply(b, values, tile::BroadcastOp::create(b, storeType, scale));
     }
-    Value none = zeroTile(b, tile::reducedType(storeType, kAlongRow));
-    Value largest =
-        emitLoop(b, lineBlocks, none, [&](Value block, ValueRange carried) {
-          return Values{arith::MaximumFOp::create(b, carried[0], largestIn(evaluate(block)))};
-        }).getResult(0);
-    Value scale = findScale(largest);
-    emitLoop(b, lineBlocks, {}, [&](Value block, ValueRange) {
-      store(block, evaluate(block), scale);
-      return Values();
-    });
+    storeLines(program, emitter, lines, source.depth, values, batch, packedRow(), line(),
+               b.getAffineDimExpr(2));
   }
 
 private:
   void chooseTile() {
     const Depth &depth = source.depth;
     bool transposes = runsAlongRows(source);
-    warps = transposes ? 8 : 4;
     int64_t perThread = costOf(*source.body) > 24 ? 8 : costOf(*source.body) > 8 ? 16 : 32;
     int64_t elements = perThread * warps * tile::kWarpSize;
     int64_t rows = ceilToPowerOfTwo(lines.getShape()[1]);
+    int64_t leastRows = transposes ? std::min<int64_t>(rows, 32) : 1;
+    int64_t length = ceilToPowerOfTwo(depth.lines()) * depth.width;
+    if (scales && leastRows * length > elements && chooseStrip(transposes, perThread))
+      return;
 
-    int64_t count =
-        std::min(ceilToPowerOfTwo(depth.lines()),
-                 elements / depth.width / (transposes ? std::min<int64_t>(rows, 32) : 1));
-    count = std::max<int64_t>(count, 1);
+    int64_t count = std::max<int64_t>(std::min(length, elements / leastRows) / depth.width, 1);
     // Whole rows need not be a power of two, if they still spread over a warp's lanes.
     if (int64_t step = 128 / depth.width; count >= depth.lines() && count > step)
       count = ceilDiv(depth.lines(), step) * step;
     rows = std::clamp<int64_t>(std::bit_floor<uint64_t>(elements / (count * depth.width)), 1, rows);
     shape = {rows, count, depth.width};
-
-    auto typeIn = [&](ArrayRef<int> order, int64_t vector) {
-      return tile::tileType(shape, b.getF32Type(),
-                            tile::Layout::blocked(shape, order, vector, static_cast<int>(warps)));
-    };
     storeType = typeIn({2, 1, 0}, 4);
-    bool rowsAreVectors = source.rows.size() % 4 == 0 && source.rowGroup == 0;
-    loadType = transposes ? typeIn({0, 2, 1}, rowsAreVectors ? 4 : 1) : storeType;
+    loadType = transposes ? typeIn({0, 2, 1}, source.rows.size() % 4 == 0 ? 4 : 1) : storeType;
+  }
+
+  /// A larger tile of whole rows, as few as fill a sector, so that the operand is read once.
+  bool chooseStrip(bool transposes, int64_t perThread) {
+    const Depth &depth = source.depth;
+    int64_t rows = transposes ? kSectorValues : 1;
+    int64_t length = depth.lines() * depth.width;
+    int64_t needed = ceilDiv(rows * length, 2 * perThread * tile::kWarpSize);
+    if (needed > 2 * warps)
+      return false;
+    warps *= needed > warps ? 2 : 1;
+    int64_t step = warps * tile::kWarpSize * 8 / (rows * depth.width);
+    shape = {rows, ceilDiv(depth.lines(), step) * step, depth.width};
+    // A thread has 8 neighbours. A warp loads a sector of each line, and stores a run of each row.
+    std::vector<tile::Basis> threads;
+    for (auto [dim, first, end] :
+         {std::array<int64_t, 3>{0, 1, rows}, {2, 8, depth.width}, {1, 1, step}})
+      for (int64_t stride = first; stride < end; stride *= 2)
+        threads.push_back({static_cast<int>(dim), stride});
+    tile::Layout layout{3,
+                        {{2, 1}, {2, 2}, {2, 4}},
+                        {threads.begin(), threads.begin() + 5},
+                        {threads.begin() + 5, threads.end()}};
+    loadType = storeType = tile::tileType(shape, b.getF32Type(), layout);
+    return true;
+  }
+
+  RankedTensorType typeIn(ArrayRef<int> order, int64_t vector) {
+    return tile::tileType(shape, b.getF32Type(),
+                          tile::Layout::blocked(shape, order, vector, static_cast<int>(warps)));
+  }
+
+  /// With `parts` jobs for each tile of rows. Gives this job's.
+  AffineExpr addKernel(StringRef purpose, int64_t parts) {
+    SmallVector<int64_t> jobs{lines.getShape()[0], ceilDiv(lines.getShape()[1], shape[0]), parts};
+    program.addKernel(purpose, productOf(jobs), warps);
+    job = tile::JobOp::create(b);
+    Indices place = delinearize(b.getAffineSymbolExpr(0), jobs);
+    batch = place[0];
+    row = place[1] * shape[0] + b.getAffineDimExpr(0);
+    return place[2];
+  }
+
+  tile::BufferOp findMaxima(StringRef purpose, int64_t lineBlocks) {
+    int64_t trips = ceilDiv(lineBlocks, source.depth.width);
+    int64_t parts = ceilDiv(lineBlocks, trips);
+    tile::BufferOp maxima = program.addScratch(
+        "maxima", {lines.getShape()[0], lines.getShape()[1], parts}, b.getF32Type());
+    AffineExpr part = addKernel((purpose + "_maxima").str(), parts);
+    Value none = zeroTile(b, tile::reducedType(storeType, kAlongRow));
+    Value largest =
+        emitLoop(b, trips, none, [&](Value trip, ValueRange carried) {
+          Value block = applyExpr(b, part * trips + b.getAffineSymbolExpr(1), {job, trip});
+          return Values{arith::MaximumFOp::create(b, carried[0], largestIn(evaluate(block)))};
+        }).getResult(0);
+    perRow(largest).store(largest, SymbolRefAttr::get(maxima), {batch, row, part});
+    return maxima;
   }
 
   AffineExpr line() { return b.getAffineSymbolExpr(1) * shape[1] + b.getAffineDimExpr(1); }
-  AffineExpr sourceRow() { return gatherShares(row, 2, source.rowGroup); }
+
+  /// The inverse of gatherShares.
+  AffineExpr packedRow() {
+    int64_t group = source.rowGroup;
+    if (group <= 8)
+      return row;
+    return row.floorDiv(group) * group + row.floorDiv(2) % (group / 8) * 8 +
+           row.floorDiv(group / 4) % 4 * 2 + row % 2;
+  }
+
+  ElementEmitter perRow(Value column) {
+    return ElementEmitter(program, {cast<RankedTensorType>(column.getType()), {}, {job}});
+  }
 
   Value evaluate(Value block) {
     Indices indices = originOf(*source.body);
     source.batch.place(indices, batch);
-    source.rows.place(indices, sourceRow());
+    source.rows.place(indices, row);
     AffineExpr exists = source.depth.place(indices, line(), b.getAffineDimExpr(2));
     ElementEmitter emitter(program, {loadType, indices, {job, block}});
     Value values = emitter.zeroUnless(emitter.evaluate(*source.body)[0], exists);
@@ -109,26 +162,13 @@ private:
                                   kAlongRow);
   }
 
-  /// Stores the inverse for the epilogue, and returns the scale.
-  Value findScale(Value largest) {
-    auto [scale, inverse] = scalesFor(b, largest);
-    ElementEmitter(program, {cast<RankedTensorType>(inverse.getType()), {}, {job}})
-        .store(inverse, SymbolRefAttr::get(scales), {batch, sourceRow()});
-    return tile::BroadcastOp::create(b, storeType, scale);
-  }
-
-  void store(Value block, Value values, Value scale) {
-    ElementEmitter emitter(program, {storeType, {}, {job, block}});
-    storeLines(program, emitter, lines, source.depth, multiply(b, values, scale), batch, row,
-               line(), b.getAffineDimExpr(2));
-  }
-
   TileProgram &program;
   Builder &b;
   const OperandSource &source;
   tile::BufferOp lines;
   tile::BufferOp scales;
-  int64_t warps = 0;
+  /// Packing kernels with equal warps can become one launch.
+  int64_t warps = 8;
   SmallVector<int64_t> shape;
   RankedTensorType loadType;
   RankedTensorType storeType;

@@ -15,11 +15,15 @@ constexpr int64_t kOperandWords = 4;
 /// The warpgroup that passes the turn on, and the one that gets it.
 constexpr int64_t kTurnThreads = 256;
 
-/// The dot that follows `op` with only address arithmetic between them, going by `step`.
+bool isReadForLater(Operation *op) {
+  return isa_and_present<tile::ReadOp>(op) && llvm::none_of(op->getUsers(), llvm::IsaPred<tile::DotOp>);
+}
+
+/// The dot that follows `op` with only addresses and such reads between them, going by `step`.
 tile::DotOp neighbouringDot(Operation *op, Operation *(*step)(Operation *)) {
   do
     op = step(op);
-  while (isa_and_present<tile::SliceOp, tile::PartOp, tile::TransposeOp>(op));
+  while (isa_and_present<tile::SliceOp, tile::PartOp, tile::TransposeOp>(op) || isReadForLater(op));
   return dyn_cast_or_null<tile::DotOp>(op);
 }
 

@@ -8,18 +8,17 @@
 using namespace mlir;
 
 namespace kix {
+
+#define GEN_PASS_DECL
+#define GEN_PASS_DEF_SPECIALIZE
+#define GEN_PASS_DEF_DECOMPOSE
+#define GEN_PASS_DEF_PRINTWORK
+#include "kix/Dialect/Kix/FrontendPasses.h.inc"
+
 namespace {
 
-struct SpecializePass : PassWrapper<SpecializePass, OperationPass<ModuleOp>> {
-  MLIR_DEFINE_EXPLICIT_INTERNAL_INLINE_TYPE_ID(SpecializePass)
-
-  SpecializePass() = default;
-  SpecializePass(const SpecializePass &other) : PassWrapper(other) {}
-
-  StringRef getArgument() const override { return "kix-specialize"; }
-  StringRef getDescription() const override {
-    return "Fix a problem's axes and infer every tensor's type";
-  }
+struct SpecializePass : impl::SpecializeBase<SpecializePass> {
+  using Base::Base;
 
   void runOnOperation() override {
     Axes overrides;
@@ -34,18 +33,9 @@ struct SpecializePass : PassWrapper<SpecializePass, OperationPass<ModuleOp>> {
       if (failed(specialize(problem, overrides)))
         return signalPassFailure();
   }
-
-  ListOption<std::string> settings{*this, "set", llvm::cl::desc("AXIS=VALUE,...")};
 };
 
-struct DecomposePass : PassWrapper<DecomposePass, OperationPass<ModuleOp>> {
-  MLIR_DEFINE_EXPLICIT_INTERNAL_INLINE_TYPE_ID(DecomposePass)
-
-  StringRef getArgument() const override { return "kix-decompose"; }
-  StringRef getDescription() const override {
-    return "Replace a problem's written ops by core ops, specialising it first if need be";
-  }
-
+struct DecomposePass : impl::DecomposeBase<DecomposePass> {
   void runOnOperation() override {
     for (ProblemOp problem : getOperation().getOps<ProblemOp>())
       if (failed(specialize(problem, {})) || failed(decompose(problem)))
@@ -85,14 +75,7 @@ Json workOf(ProblemOp problem) {
           {"convolution_flops", convolution}};
 }
 
-struct PrintWorkPass : PassWrapper<PrintWorkPass, OperationPass<ModuleOp>> {
-  MLIR_DEFINE_EXPLICIT_INTERNAL_INLINE_TYPE_ID(PrintWorkPass)
-
-  StringRef getArgument() const override { return "kix-print-work"; }
-  StringRef getDescription() const override {
-    return "Print as JSON the bytes of ports that core ops touch, and their contractions' FLOPs";
-  }
-
+struct PrintWorkPass : impl::PrintWorkBase<PrintWorkPass> {
   void runOnOperation() override {
     for (ProblemOp problem : getOperation().getOps<ProblemOp>()) {
       if (failed(specialize(problem, {})) || failed(decompose(problem)))

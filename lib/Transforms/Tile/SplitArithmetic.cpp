@@ -63,8 +63,8 @@ void expand(ProductOp product, llvm::SetVector<AwaitOp> &awaits) {
     sum = DotOp::create(builder, type, product.getA()[aTerm], product.getB()[bTerm], sum);
   };
   if (product.getA().size() == 2) {
-    multiply(1, 0);
     multiply(0, 1);
+    multiply(1, 0);
   }
   multiply(0, 0);
   auto await = AwaitOp::create(builder, product.getType(), sum, nullptr);
@@ -87,12 +87,41 @@ void defer(AwaitOp await) {
       await->moveAfter(op);
 }
 
+/// A read that products follow, and do not need, goes among them, where the warp waits anyway. A
+/// load may land in a register that a product in flight still reads, so it passes only dots whose
+/// operand registers stay in use.
+void sink(ReadOp read) {
+  auto keepsOperand = [](DotOp dot) {
+    return !isTile(dot.getA().getType()) || dot.getA().getParentBlock() != dot->getBlock() ||
+           llvm::any_of(dot.getA().getUsers(), [&](Operation *user) {
+             return isa<DotOp>(user) && user->getBlock() == dot->getBlock() &&
+                    dot->isBeforeInBlock(user);
+           });
+  };
+  Operation *lastPassed = nullptr;
+  for (Operation *op = read->getNextNode();
+       isa_and_present<DotOp, PartOp, SliceOp, TransposeOp, ExtractOp, TakeOp, ReadOp>(op) &&
+       !llvm::is_contained(op->getOperands(), read.getResult());
+       op = op->getNextNode()) {
+    if (auto dot = dyn_cast<DotOp>(op)) {
+      if (!keepsOperand(dot))
+        break;
+      lastPassed = dot;
+    }
+  }
+  if (lastPassed)
+    read->moveAfter(lastPassed);
+}
+
 struct SplitArithmeticPass : impl::SplitArithmeticBase<SplitArithmeticPass> {
   void runOnOperation() override {
     getOperation().walk([](SplitOp split) { expand(split); });
     llvm::SetVector<AwaitOp> awaits;
     getOperation().walk([&](ProductOp product) { expand(product, awaits); });
     llvm::for_each(llvm::reverse(awaits), defer);
+    SmallVector<ReadOp> reads;
+    getOperation().walk([&](ReadOp read) { reads.push_back(read); });
+    llvm::for_each(llvm::reverse(reads), sink);
   }
 };
 

@@ -52,8 +52,9 @@ tile.kernel @overwrites jobs 3 warps 1 {
 //       SPLIT:   %[[SLOT:.+]] = tile.take
 //       SPLIT:   %[[HIGH:.+]] = tile.part %[[SLOT]][0]
 //       SPLIT:   %[[LOW:.+]] = tile.part %[[SLOT]][1]
-//  SPLIT-NEXT:   %[[ONE:.+]] = tile.dot %[[LOW]], %[[HIGH]] plus
-//  SPLIT-NEXT:   %[[TWO:.+]] = tile.dot %[[HIGH]], %[[LOW]] plus %[[ONE]]
+//  SPLIT-NEXT:   %[[ONE:.+]] = tile.dot %[[HIGH]], %[[LOW]] plus
+
+//  SPLIT-NEXT:   %[[TWO:.+]] = tile.dot %[[LOW]], %[[HIGH]] plus %[[ONE]]
 //  SPLIT-NEXT:   %[[THREE:.+]] = tile.dot %[[HIGH]], %[[HIGH]] plus %[[TWO]]
 //  SPLIT-NEXT:   tile.await %[[THREE]]
 

@@ -64,7 +64,7 @@ TEST(Chain, IsRightUnderItsKnobs) {
                            {{"tile_rows", 128}, {"keys", 32}, {"stages", 2}, {"splits", 1}}},
                           {{{"length", 20}, {"keys", 70}, {"width", 136}},
                            Precision::Tf32,
-                           {{"queries_in_registers", false}, {"stages", 1}}}};
+                           {{"queries_in_registers", false}, {"occupancy", 1}}}};
   for (const Problem &problem : problemsIn("compiler/chains.mlir"))
     for (const Trial &trial : trials)
       expectRight(problem, trial);

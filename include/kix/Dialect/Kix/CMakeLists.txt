@@ -13,3 +13,4 @@ kix_tablegen(KixAttributes.td
 kix_tablegen(ProblemOps.td "ProblemOps.h.inc=-gen-op-decls" "ProblemOps.cpp.inc=-gen-op-defs")
 kix_tablegen(KixOps.td "KixOps.h.inc=-gen-op-decls" "KixOps.cpp.inc=-gen-op-defs")
 kix_tablegen(GraphPasses.td "GraphPasses.h.inc=-gen-pass-decls -name Graph")
+kix_tablegen(FrontendPasses.td "FrontendPasses.h.inc=-gen-pass-decls -name Frontend")
