@@ -16,7 +16,8 @@ constexpr int64_t kOperandWords = 4;
 constexpr int64_t kTurnThreads = 256;
 
 bool isReadForLater(Operation *op) {
-  return isa_and_present<tile::ReadOp>(op) && llvm::none_of(op->getUsers(), llvm::IsaPred<tile::DotOp>);
+  return isa_and_present<tile::ReadOp>(op) &&
+         llvm::none_of(op->getUsers(), llvm::IsaPred<tile::DotOp>);
 }
 
 /// The dot that follows `op` with only addresses and such reads between them, going by `step`.
