@@ -247,9 +247,43 @@ void Conflicts::visit(const Touch &touch) {
   }
 }
 
+bool Conflicts::readsOnlyAnInput(const MemoryAccess &access) {
+  const Allocation *allocation = access.allocations[firstLane(access.lanes)];
+  bool isTogether = true;
+  for (int lane : LanesOf(access.lanes))
+    isTogether &= access.allocations[lane] == allocation;
+  return isTogether && shadows.of(*allocation).isOnlyRead;
+}
+
+/// A short path for a shared load whose lanes lie apart, as in a transposition. Returns the lanes
+/// that it has left to the general one.
+LaneMask Conflicts::visitScatteredLoad(const Touch &touch, const MemoryAccess &access) {
+  LaneMask left = 0;
+  Record now = touch.record;
+  int rank = touch.warp.cta().rank;
+  for (int lane : LanesOf(access.lanes)) {
+    uint32_t address = access.addresses[lane];
+    Block &block = sharedBlock(address);
+    now.begin = address % kSharedBlockBytes;
+    now.end = now.begin + access.bytes;
+    now.lanes = laneBit(lane);
+    bool isSettled = rankOf(address) == rank && !block.othersMayWrite();
+    for (const Record &write : block.writesOver(now))
+      isSettled &= isKnown(*touch.known, viewBetween(write, now, true, Op::Ld), write, now);
+    if (isSettled)
+      block.addOther(now);
+    else
+      left |= laneBit(lane);
+  }
+  return left;
+}
+
 uint32_t Conflicts::onAccess(Warp &warp, const Instruction &in, LaneMask executing,
                              const MemoryAccess &access) {
   bool isShared = access.space == Space::Shared;
+  bool isPlainLoad = access.kind == MemoryAccess::Load && in.order == Order::Weak;
+  if (isPlainLoad && !isShared && readsOnlyAnInput(access))
+    return 0;
   Touch touch{warp, in, ordering.eventOf(warp, in)};
   touch.access = &access;
   touch.known = &ordering.knownToAllLanes(warp);
@@ -274,7 +308,9 @@ uint32_t Conflicts::onAccess(Warp &warp, const Instruction &in, LaneMask executi
                           : bytesOf(lane) == bytesOf(first));
   };
   int aliveRank = -1;
-  for (LaneMask left = access.lanes; left;) {
+  bool isScattered = isPlainLoad && isShared && in.op == Op::Ld && access.lanes == kAllLanes &&
+                     access.addresses[1] - access.addresses[0] > access.bytes;
+  for (LaneMask left = isScattered ? visitScatteredLoad(touch, access) : access.lanes; left;) {
     int first = firstLane(left);
     touch.address = access.addresses[first];
     touch.allocation = isShared ? nullptr : access.allocations[first];

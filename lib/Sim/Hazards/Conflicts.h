@@ -14,7 +14,7 @@ public:
   /// Records added to global memory's shadow since `start`.
   uint64_t globalRecords() const { return added; }
 
-  /// `executing` are the instruction's lanes. Returns the access's time.
+  /// `executing` are the instruction's lanes. Returns a shared access's time.
   uint32_t onAccess(Warp &warp, const Instruction &in, LaneMask executing,
                     const MemoryAccess &access);
   void onCopy(Warp &warp, const Instruction &in, const BulkCopy &copy);
@@ -42,6 +42,8 @@ private:
   Block &sharedBlock(uint32_t address);
   void visit(const Touch &touch);
   void visitBlock(const Touch &touch, Block &block, const Record &now, uint64_t blockAddress);
+  bool readsOnlyAnInput(const MemoryAccess &access);
+  LaneMask visitScatteredLoad(const Touch &touch, const MemoryAccess &access);
   void visitOperand(Touch touch, std::span<const uint32_t> pieces);
   void visitTile(Touch touch, const BulkCopy &copy, uint32_t tile);
   bool precedes(const Touch &touch, const Record &earlier, const Record &now, View view);

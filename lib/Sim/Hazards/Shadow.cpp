@@ -37,9 +37,12 @@ LaneMask Record::lanesAt(uint32_t from, uint32_t to) const {
 }
 
 std::span<const Record> Block::writesOver(const Record &range) const {
-  auto first = std::ranges::upper_bound(writes, range.begin, {}, &Record::end);
-  auto last = first;
-  while (last != writes.end() && last->begin < range.end)
+  // A binary search without branches, which scattered accesses would mispredict.
+  const Record *first = writes.data();
+  for (size_t count = writes.size(); count > 0; count /= 2)
+    first += first[count / 2].end <= range.begin ? count - count / 2 : 0;
+  const Record *last = first;
+  while (last != writes.data() + writes.size() && last->begin < range.end)
     ++last;
   return {first, last};
 }
@@ -76,6 +79,7 @@ void Block::cutOthers(const Record &range) {
       rest.emplace_back(record).begin = range.end;
   }
   restMayWrite &= !rest.empty();
+  restHashes = rest.empty() ? 0 : restHashes;
 }
 
 void Block::overwrite(const Record &write) {
@@ -90,7 +94,9 @@ void Block::erase(const Record &range) {
 
 void Block::addOther(const Record &record) {
   restMayWrite |= record.is(Record::Writes);
-  for (Record &known : std::span(rest).last(std::min(rest.size(), kShortList))) {
+  uint64_t hash = uint64_t{1} << (record.begin / 4 + record.begin / 256 + record.agent * 32) % 64;
+  bool mayRepeat = std::exchange(restHashes, restHashes | hash) & hash;
+  for (Record &known : std::span(rest).last(mayRepeat ? std::min(rest.size(), kShortList) : 0)) {
     if (!isRepeat(known, record))
       continue;
     bool isTogether = known.time == record.time && known.shift == Record::kAnyByte &&
@@ -170,6 +176,7 @@ void Block::clear() {
   writes.clear();
   rest.clear();
   restMayWrite = false;
+  restHashes = 0;
 }
 
 BitSet::BitSet(uint64_t size)

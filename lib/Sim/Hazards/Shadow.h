@@ -73,6 +73,8 @@ private:
 
   std::vector<Record> writes;
   std::vector<Record> rest;
+  uint64_t restHashes =
+      0; ///< A bit for each record added, which spares most searches for a repeat.
   bool restMayWrite = false;
 };
 

@@ -246,10 +246,10 @@ bool Undefined::staysDefined(const Warp &warp, const MemoryAccess &access) {
   uint64_t end = start;
   auto finishRun = [&] {
     uint64_t index = place.index + (start - access.addresses[first]);
-    if (access.kind == MemoryAccess::Load)
-      return place.bits->all(index, end - start);
-    place.bits->assign(index, end - start, true);
-    return true;
+    bool isDefined = place.bits->all(index, end - start);
+    if (!isDefined && access.kind == MemoryAccess::Store)
+      place.bits->assign(index, end - start, true);
+    return isDefined || access.kind == MemoryAccess::Store;
   };
   for (int lane : LanesOf(access.lanes)) {
     uint64_t address = access.addresses[lane];

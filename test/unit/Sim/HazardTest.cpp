@@ -60,6 +60,10 @@ const Hazard kHazards[] = {
     {"EqualValuesMayBeWrittenTogether", "race", {64, 2}, R"(mov.u32 %r0, %t;
       mov.u32 %r0, 7; // needed
       st.global.b32 [%y], %r0; ld.global.b32 %r1, [%y]; // blamed)"},
+    {"ColumnOverwrittenUnderItsReaders", "race", {64}, R"(mad.lo.u32 %r1, %t, 132, %s;
+      st.shared.b32 [%r1], %t; bar.sync 0; ld.shared.b32 %r0, [%r1]; // blamed
+      bar.sync 0; // needed
+      @!%early st.shared.b32 [%r1-4224], 99; @%early st.shared.b32 [%r1+4224], 99; // blamed)"},
     {"HalvesOfAWarpWriteDifferentValues", "race", {}, R"(shr.u32 %r0, %t, 4;
       mov.u32 %r0, 7; // needed
       st.shared.b32 [%s], %r0; // blamed)"},
