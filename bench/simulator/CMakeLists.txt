@@ -1,0 +1,1 @@
+kix_tool(kix-bench-simulator USES KixTarget KixSim)

@@ -1,0 +1,1 @@
+kix_unit_test(SynchronisationTest USES KixTarget KixSim)
