@@ -8,42 +8,85 @@
 #include "lib/Tune/Parallel.h"
 #include "lib/Tune/ScheduleSearch.h"
 
+#include <numbers>
+
 namespace kix::tune {
 namespace {
 
 constexpr double kCloseEnough = 1.02;
 constexpr int kTrials = 30;
+/// Kernels that take less of their problem's time are left out.
+constexpr double kLeastShare = 0.05;
 constexpr size_t kSmallestFamily = 8;
 
 std::string percentOver(double ratio) { return records::formatFixed(100 * (ratio - 1), 1) + "%"; }
 
-/// Every legal setting of a region's knobs, in random order, up to `most`.
+/// Every legal setting of a region's knobs, in a scattered order, up to `most`.
 std::vector<Schedule> settingsOf(Compiler &compiler, const Schedule &base,
                                  const RegionSpace &region, size_t most, bool &isWhole) {
-  std::vector<Knobs> all{base.regions.at(region.key)};
+  uint64_t size = 1;
   for (const Knob &knob : region.knobs)
-    for (const Knobs &origin : std::exchange(all, {}))
-      for (const Json &choice : knob.choices)
-        all.emplace_back(origin)[knob.name] = choice;
-  std::ranges::shuffle(all, std::mt19937_64());
+    size *= knob.choices.size();
+  // A stride that shares no factor with the size visits every setting, with no list of them.
+  auto stride = static_cast<uint64_t>(static_cast<double>(size) / std::numbers::phi) + 1;
+  while (std::gcd(stride, size) != 1)
+    ++stride;
 
   std::vector<Schedule> legal;
-  isWhole = true;
-  for (const Knobs &knobs : all) {
+  uint64_t visited = 0;
+  for (uint64_t place = 0; visited < size && legal.size() < most;
+       ++visited, place = (place + stride) % size) {
     Schedule schedule = base;
-    schedule.regions[region.key] = knobs;
+    uint64_t digits = place;
+    for (const Knob &knob : region.knobs) {
+      schedule.regions[region.key][knob.name] = knob.choices[digits % knob.choices.size()];
+      digits /= knob.choices.size();
+    }
     try {
-      schedule = compiler.complete({}, schedule);
+      legal.push_back(compiler.complete({}, schedule));
     } catch (const IllegalSchedule &) {
-      continue;
+      // Not a setting.
     }
-    if (legal.size() == most) {
-      isWhole = false;
-      break;
+  }
+  isWhole = visited == size;
+  return legal;
+}
+
+/// The legal settings that differ from `centre` in one knob.
+std::vector<Schedule> neighboursOf(Compiler &compiler, const Schedule &centre,
+                                   const RegionSpace &region) {
+  std::vector<Schedule> legal;
+  for (const Knob &knob : region.knobs) {
+    for (const Json &choice : knob.choices) {
+      Schedule schedule = centre;
+      schedule.regions[region.key][knob.name] = choice;
+      try {
+        legal.push_back(compiler.complete({}, schedule));
+      } catch (const IllegalSchedule &) {
+        // Not a setting.
+      }
     }
-    legal.push_back(schedule);
   }
   return legal;
+}
+
+/// The best time after each trial. One trial at a time, and blind to the journal, so that the order
+/// is the search's own.
+std::vector<double> search(Track &track, Trials &trials, Runner &runner) {
+  std::vector<double> bestSoFar;
+  while (std::ssize(bestSoFar) < kTrials) {
+    std::optional<Knobs> knobs = track.search.nextToEstimate();
+    if (!knobs)
+      break;
+    Trial trial = trials.run(Method::Estimate, track.candidateOf(*knobs), runner, kNoDeadline);
+    if (trial.passed())
+      track.search.setEstimate(*knobs, trial.microseconds);
+    else
+      track.search.reject(*knobs);
+    bestSoFar.push_back(std::min(bestSoFar.empty() ? HUGE_VAL : bestSoFar.back(),
+                                 trial.passed() ? trial.microseconds : HUGE_VAL));
+  }
+  return bestSoFar;
 }
 
 void benchProblem(const Path &file, const Path &cache, size_t most, Devices &devices,
@@ -53,15 +96,27 @@ void benchProblem(const Path &file, const Path &cache, size_t most, Devices &dev
   TuneOptions options;
   Trials trials(*compiler, devices, journal, options);
   Schedule base = compiler->complete({}, {});
+  Trial whole = trials.run(Method::Estimate, {base}, devices.first(), kNoDeadline);
+  trials.limitSpillsTo(whole);
 
   std::set<std::string> seen;
   for (const RegionSpace &region : compiler->searchSpace({}, base).regions) {
-    if (!seen.insert(region.fingerprint).second)
+    if (whole.details.value(region.key, 0.0) < kLeastShare * whole.microseconds ||
+        !seen.insert(region.fingerprint).second)
       continue;
+    Track track = regionTrack(*compiler, {}, base, region, [] { return false; });
+    std::vector<double> bestSoFar = search(track, trials, devices.first());
+
     bool isWhole = false;
     std::vector<Schedule> settings = settingsOf(*compiler, base, region, most, isWhole);
-    if (settings.size() < 2)
-      continue;
+    std::string tried = concat(isWhole ? "all " : "", settings.size());
+    if (!isWhole) {
+      // A sample seldom holds the best, and what the search missed most likely lies near its own.
+      std::vector<Schedule> near = neighboursOf(
+          *compiler, track.candidateOf(track.search.ranking().at(0).knobs).schedule, region);
+      settings.insert(settings.end(), near.begin(), near.end());
+      tried += " and the winner's neighbours";
+    }
     std::vector<double> times(settings.size(), HUGE_VAL);
     size_t lanes = devices.simulators.size();
     inParallel(lanes, lanes, [&](size_t lane) {
@@ -72,32 +127,14 @@ void benchProblem(const Path &file, const Path &cache, size_t most, Devices &dev
           times[i] = trial.microseconds;
     });
 
-    // One trial at a time, and blind to the journal, so that the order is the search's own.
-    Track track = regionTrack(*compiler, {}, base, region);
-    std::vector<double> bestSoFar;
-    while (std::ssize(bestSoFar) < kTrials) {
-      std::optional<Knobs> knobs = track.search.nextToEstimate();
-      if (!knobs)
-        break;
-      Trial trial =
-          trials.run(Method::Estimate, track.candidateOf(*knobs), devices.first(), kNoDeadline);
-      if (trial.passed())
-        track.search.setEstimate(*knobs, trial.microseconds);
-      else
-        track.search.reject(*knobs);
-      bestSoFar.push_back(std::min(bestSoFar.empty() ? HUGE_VAL : bestSoFar.back(),
-                                   trial.passed() ? trial.microseconds : HUGE_VAL));
-    }
-
     double best = std::min(std::ranges::min(times), bestSoFar.back());
     auto close =
         std::ranges::find_if(bestSoFar, [&](double t) { return t <= best * kCloseEnough; });
     table.rows.push_back(
-        {file.stem(), region.key, concat(settings.size(), isWhole ? "" : " sampled"),
-         records::formatDuration(best * 1000), percentOver(bestSoFar.front() / best),
-         percentOver(bestSoFar.back() / best),
+        {file.stem(), region.key, tried, records::formatDuration(best * 1000),
+         percentOver(bestSoFar.front() / best), percentOver(bestSoFar.back() / best),
          close == bestSoFar.end() ? "missed" : concat(close - bestSoFar.begin() + 1)});
-    std::cerr << file.stem().string() << " " << region.key << " is done\n";
+    std::cerr << Json(table.rows.back()) << "\n";
   }
 }
 
@@ -106,7 +143,7 @@ void benchExhaustive(const Path &cache, size_t most, const std::vector<std::stri
       {.device = "sim", .simulators = static_cast<int>(std::thread::hardware_concurrency())});
   records::Table table{{{"problem"},
                         {"kernel"},
-                        {"legal settings", true},
+                        {"settings tried"},
                         {"best estimate", true},
                         {"default", true},
                         {"after 30 trials", true},

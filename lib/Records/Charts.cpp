@@ -39,6 +39,8 @@ public:
     most = std::max(most, 1e-9);
     step = std::pow(10, std::floor(std::log10(most / 2.5)));
     step *= most / step > 12 ? 5 : (most / step > 6 ? 2 : 1);
+    if (std::ranges::all_of(values, [](double value) { return value == std::floor(value); }))
+      step = std::max(step, 1.0);
     high = std::ceil(most / step) * step;
   }
 

@@ -26,6 +26,22 @@ std::string_view objectAt(std::string_view text, size_t start) {
   return text.substr(start);
 }
 
+/// As a browser or an editor may leave a page: other line ends, and spaces of either kind around
+/// its lines.
+std::string withTrimmedLines(std::string text) {
+  constexpr std::string_view kNoBreakSpace = "\u00a0";
+  std::ranges::replace(text, '\r', '\n');
+  std::istringstream lines(text);
+  std::string trimmed;
+  for (std::string whole; std::getline(lines, whole);) {
+    std::string_view line = whole;
+    while (line.starts_with(' ') || line.starts_with(kNoBreakSpace))
+      line.remove_prefix(line.starts_with(' ') ? 1 : kNoBreakSpace.size());
+    trimmed.append(line.substr(0, line.find_last_not_of(" \t") + 1)) += '\n';
+  }
+  return trimmed;
+}
+
 Run readPage(const std::string &text, const std::string &origin) {
   size_t heading = text.find(kPageHeading);
   size_t start = text.find('{', heading);
@@ -111,8 +127,9 @@ Imported readImport(const Path &file, const OtherFormat &other) {
     throw InputError(origin, ": is empty");
 
   bool isJson = text[start] == '{' || file.extension() == ".json";
-  if (!isJson && text.find(concat("\n", kPageHeading, "\n")) != std::string::npos)
-    return {"run page", {readPage(text, origin)}};
+  if (std::string page = isJson ? "" : withTrimmedLines(text);
+      page.find(concat("\n", kPageHeading, "\n")) != std::string::npos)
+    return {"run page", {readPage(page, origin)}};
   Json document = isJson ? parseJson(text, origin) : parseYaml(text, origin);
   if (std::optional<Imported> imported = other ? other(document) : std::nullopt)
     return *imported;

@@ -118,7 +118,7 @@ std::string speedups(const Group &group) {
 
 std::string searchProgress(const Run &winner) {
   Json history = winner.details.value("history", Json::array());
-  if (history.empty())
+  if (history.size() < 2)
     return "";
   Plot plot{"The search's progress",
             {"trial"},

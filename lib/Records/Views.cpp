@@ -203,7 +203,7 @@ Table rankTable(const Group &group) {
                {"95% from", true},
                {"to", true},
                {"status"},
-               {"observed"},
+               {"observed", true},
                {"digest"}}};
   for (const RankedRun &entry : group.runs) {
     std::vector<std::string> times = timesOf(entry.run, false);

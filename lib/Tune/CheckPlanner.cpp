@@ -25,6 +25,10 @@ double roughSeconds(const Graph &graph) {
   return ref::workAsWritten(graph).flops / 2e9 + elements / 1e7;
 }
 
+bool hasRecurrence(const Graph &graph) {
+  return std::ranges::count(graph.ops, std::string("rnn"), &GraphOp::kind) > 0;
+}
+
 int64_t halve(int64_t value, bool innermost) {
   // An innermost extent stays a multiple of 16 bytes if it was one.
   return innermost && value % 4 == 0 ? (value + 7) / 8 * 4 : (value + 1) / 2;
@@ -124,7 +128,7 @@ void CheckPlanner::shrink(CompileOptions &reduced, Step step, bool accumulating,
 }
 
 void CheckPlanner::limitSequences(CompileOptions &reduced, int64_t steps) const {
-  if (std::ranges::count(graph.ops, std::string("rnn"), &GraphOp::kind) == 0)
+  if (!hasRecurrence(graph))
     return;
   for (const Axis &axis : axes) {
     CompileOptions shorter = reduced;
@@ -182,7 +186,7 @@ PlannedCheck CheckPlanner::arithmetic() const {
   PlannedCheck check = plan("arithmetic", reduced);
   // A seed is two draws: the problem's own distribution, and a signed one.
   check.request.options["seeds"] =
-      roughSeconds(check.request.workload.graph) <= kSmallSeconds ? 2 : 1;
+      roughSeconds(check.request.workload.graph) <= kSmallSeconds && !hasRecurrence(graph) ? 2 : 1;
   if (reduced.axes != inFull)
     check.caveat = "a contraction or a sequence was too long to simulate in full, so rounding "
                    "error at full size may be larger";

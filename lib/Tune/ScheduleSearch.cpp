@@ -27,7 +27,7 @@ std::optional<Schedule> completeIfLegal(Compiler &compiler, const CompileOptions
 } // namespace
 
 Track regionTrack(Compiler &compiler, const CompileOptions &options, Schedule base,
-                  const RegionSpace &region) {
+                  const RegionSpace &region, const std::function<bool()> &isOver) {
   Knobs start = base.regions[region.key];
   auto candidateOf = [base, region](const Knobs &knobs) {
     Candidate candidate{base, region};
@@ -35,6 +35,8 @@ Track regionTrack(Compiler &compiler, const CompileOptions &options, Schedule ba
     return candidate;
   };
   auto resolve = [=, &compiler, key = region.key](const Knobs &knobs) -> std::optional<Knobs> {
+    if (isOver())
+      return std::nullopt;
     // A larger tile may need a shallower ring: the family fits the knobs that were not changed.
     for (const Knobs &pinned : {knobs, changesFrom(start, knobs)})
       if (auto schedule = completeIfLegal(compiler, options, candidateOf(pinned).schedule))
@@ -160,7 +162,9 @@ void ScheduleSearch::goOn(double deadline, const std::optional<Schedule> &from) 
 }
 
 void ScheduleSearch::searchGraph(double deadline) {
-  auto resolve = [this](const Knobs &knobs) -> std::optional<Knobs> {
+  auto resolve = [this, deadline](const Knobs &knobs) -> std::optional<Knobs> {
+    if (trials.isOver(deadline))
+      return std::nullopt;
     // One choice may take away another, so those left at their defaults are left open.
     std::optional<Schedule> schedule = legal({changesFrom(defaultSchedule.graph, knobs)});
     return schedule ? std::optional(schedule->graph) : std::nullopt;
@@ -195,7 +199,8 @@ void ScheduleSearch::searchRegions(double deadline) {
       continue;
     auto [entry, isNew] = byFingerprint.emplace(region.fingerprint, tracks.size());
     if (isNew) {
-      tracks.push_back(regionTrack(compiler, options.compile, base, region));
+      tracks.push_back(regionTrack(compiler, options.compile, base, region,
+                                   [this, deadline] { return trials.isOver(deadline); }));
       trackRegions.push_back({region.key});
       leaders.push_back(&region);
     } else {
@@ -234,7 +239,8 @@ std::vector<Schedule> ScheduleSearch::combinations(size_t count, double mostLoss
       return isBanned(trackRegions[track].front(), entry.knobs);
     });
     // Knobs that are legal one region at a time need not be legal together.
-    while (!ranking.empty() && !legal(with(best, track, ranking.front().knobs)))
+    while (!ranking.empty() && ranking.front().knobs != knobsOf(best, track) &&
+           !legal(with(best, track, ranking.front().knobs)))
       ranking.erase(ranking.begin());
     if (ranking.empty())
       continue;

@@ -5,9 +5,10 @@
 
 namespace kix::tune {
 
-/// The search of one region's knobs, from those in `base`. Its weight is 0.
+/// The search of one region's knobs, from those in `base`. Its weight is 0. Asking what is legal
+/// takes long in a large problem, so nothing is once `isOver`.
 Track regionTrack(Compiler &compiler, const CompileOptions &options, Schedule base,
-                  const RegionSpace &region);
+                  const RegionSpace &region, const std::function<bool()> &isOver);
 
 class ScheduleSearch {
 public:
