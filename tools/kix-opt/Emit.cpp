@@ -65,6 +65,12 @@ void emitProblem(const EmitRequest &request, const Problem &problem) {
   if (request.product == Product::Tile)
     return write(request, problem.tileIr(request.options, schedule));
   Compiled compiled = problem.compile(request.options, schedule);
+  std::set<std::string> warned;
+  for (const Launch &launch : compiled.program.launches)
+    if ((launch.localBytes != 0 || launch.wgmmaSerialized) && warned.insert(launch.kernel).second)
+      std::cerr << "kix-opt: warning: ptxas "
+                << (launch.wgmmaSerialized ? "serialised the wgmmas (C75)" : "spilled registers")
+                << " of " << launch.kernel << "\n";
   write(request, compiled.program, compiled.llvm);
   if (request.product == Product::Case)
     writeJson(Path(request.output) / "schedule.json", toJson(compiled.schedule));

@@ -12,8 +12,8 @@ Path findPtxas();
 /// absent.
 Path findLibdevice();
 
-/// Fills in the cubin, and each launch's registers and local bytes. Throws AssemblyError if ptxas
-/// fails or prints a C75 warning, which means that it serialised wgmma or ignored setmaxnreg.
+/// Fills in the cubin, and what ptxas reports of each launch. Throws AssemblyError if ptxas fails,
+/// or prints a C75 warning of more than waits, such as that it ignored setmaxnreg.
 void assemble(Program &program);
 
 } // namespace kix

@@ -28,17 +28,27 @@ std::vector<Path> installedToolkits() {
 struct Allotment {
   int registers = 0;
   int localBytes = 0;
+  bool serialized = false;
 };
+
+/// A C75 warning that costs only time. The others, such as an ignored `setmaxnreg`, can hang a
+/// kernel.
+bool isAboutWaits(llvm::StringRef line) {
+  return line.contains("(C75") && (line.contains("are serialized") || line.contains("is injected"));
+}
 
 std::map<std::string, Allotment> parseReport(llvm::StringRef report) {
   const llvm::Regex entry("Compiling entry function '([^']+)'");
   const llvm::Regex frame("([0-9]+) bytes stack frame");
   const llvm::Regex used("Used ([0-9]+) registers");
+  const llvm::Regex function("function '([^']+)'");
   std::map<std::string, Allotment> kernels;
   std::string name;
   for (llvm::StringRef line : llvm::split(report, '\n')) {
     llvm::SmallVector<llvm::StringRef> groups;
-    if (entry.match(line, &groups))
+    if (isAboutWaits(line) && function.match(line, &groups))
+      kernels[groups[1].str()].serialized = true;
+    else if (entry.match(line, &groups))
       name = groups[1];
     else if (frame.match(line, &groups))
       kernels[name].localBytes = std::max(kernels[name].localBytes, std::stoi(groups[1].str()));
@@ -103,7 +113,9 @@ void assemble(Program &program) {
       {ptxas, "-arch=sm_90a", "-v", folder / "kernel.ptx", "-o", folder / "kernel.cubin"});
   if (!run.succeeded())
     throw AssemblyError(ptxas.string(), " failed:", complaintsIn(run.errors));
-  if (llvm::StringRef(run.errors).contains("(C75"))
+  if (llvm::any_of(llvm::split(run.errors, '\n'), [](llvm::StringRef line) {
+        return line.contains("(C75") && !isAboutWaits(line);
+      }))
     throw AssemblyError("ptxas could not keep the kernel's structure:", complaintsIn(run.errors));
 
   program.cubin = readFile(folder / "kernel.cubin");
@@ -111,6 +123,7 @@ void assemble(Program &program) {
   for (Launch &launch : program.launches) {
     launch.registers = kernels[launch.kernel].registers;
     launch.localBytes = kernels[launch.kernel].localBytes;
+    launch.wgmmaSerialized = kernels[launch.kernel].serialized;
   }
 }
 

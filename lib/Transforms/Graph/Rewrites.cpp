@@ -349,6 +349,42 @@ void unroll(Operation *op) {
   op->erase();
 }
 
+//===----------------------------------------------------------------------===//
+// A summation index that a read divides, as where heads are joined, is two indices
+//===----------------------------------------------------------------------===//
+
+/// Each read is then a strided view, which a ring can bring.
+void separateTerms(ContractOp old) {
+  constexpr int64_t kShortestRun = 32;
+  size_t rank = extentsOf(old).size();
+  if (old.getExtents().size() != 1 || !emittedValues(old.getLhs())[0].getType().isF32())
+    return;
+  int64_t length = old.getExtents()[0];
+  int64_t run = 0;
+  old.walk([&](ReadOp read) {
+    Access::of(read).offset.walk([&](AffineExpr part) {
+      auto quotient = dyn_cast<AffineBinaryOpExpr>(part);
+      if (part.getKind() == AffineExprKind::FloorDiv &&
+          quotient.getLHS() == getAffineDimExpr(rank, old.getContext()))
+        run = cast<AffineConstantExpr>(quotient.getRHS()).getValue();
+    });
+  });
+  if (run < kShortestRun || length % run != 0)
+    return;
+  OpBuilder builder(old);
+  auto contract = ContractOp::create(builder, old.getLoc(), old.getType(), old.getProductClass(),
+                                     ArrayRef<int64_t>{length / run, run}, old.getOriginAttr());
+  for (auto [from, to] : llvm::zip(old->getRegions(), contract->getRegions())) {
+    BodyBuilder body(old.getLoc(), iterationShapeOf(to));
+    Point point = body.here();
+    AffineExpr within = point.indices.pop_back_val();
+    point.indices.back() = point.indices.back() * run + within;
+    body.finish(body.copy(from, point), to);
+  }
+  old.replaceAllUsesWith(contract.getResult());
+  old.erase();
+}
+
 } // namespace
 
 void rewriteGraph(ProblemOp problem, GraphChoices &choices) {
@@ -369,6 +405,8 @@ void rewriteGraph(ProblemOp problem, GraphChoices &choices) {
   }
   if (changed)
     simplifyGraph(problem);
+  for (ContractOp contract : llvm::to_vector(problem.getBody()->getOps<ContractOp>()))
+    separateTerms(contract);
 }
 
 } // namespace kix

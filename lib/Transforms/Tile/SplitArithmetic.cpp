@@ -1,6 +1,7 @@
 #include "kix/Transforms/TilePasses.h"
 
 #include "mlir/Dialect/Arith/IR/Arith.h"
+#include "mlir/IR/Matchers.h"
 
 using namespace mlir;
 
@@ -58,6 +59,9 @@ void expand(ProductOp product, llvm::SetVector<AwaitOp> &awaits) {
   ImplicitLocOpBuilder builder(product.getLoc(), product);
   AwaitOp earlier = needlessAwait(product);
   Value sum = earlier ? Value(earlier.getFuture()) : Value(product.getSum());
+  // ptxas would keep one register for all the zeros, and then serialise the products.
+  if (sum && matchPattern(sum, m_AnyZeroFloat()))
+    sum = nullptr;
   auto type = FutureType::get(builder.getContext(), product.getType());
   auto multiply = [&](int aTerm, int bTerm) {
     sum = DotOp::create(builder, type, product.getA()[aTerm], product.getB()[bTerm], sum);

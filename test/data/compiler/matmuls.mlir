@@ -31,3 +31,12 @@ kix.problem @f16_column_major version 1 axes(m = 70, n = 40, k = 72) {
   %y = kix.linear(%turned, %w)
   kix.output %y
 }
+
+kix.problem @joined_heads version 1 axes(m = 70, n = 40, k = 72) {
+  %heads = kix.input f32[2, m, k]
+  %w = kix.parameter "w" f32[n, 2 * k] normal(0, 0.1)
+  %by_row = kix.permute(%heads, order = [1, 0, 2])
+  %joined = kix.reshape(%by_row, shape = [m, 2 * k])
+  %y = kix.linear(%joined, %w)
+  kix.output %y
+}

@@ -22,8 +22,9 @@ int main(int argc, char **argv) {
     }
 
     Program program = readCase(argv[2]);
-    bool spills = std::ranges::any_of(program.launches,
-                                      [](const Launch &launch) { return launch.localBytes != 0; });
+    bool spills = std::ranges::any_of(program.launches, [](const Launch &launch) {
+      return launch.localBytes != 0 || launch.wgmmaSerialized;
+    });
     std::cout << (spills ? "spills\n" : "no spills\n");
     ref::CheckResult result =
         ref::check(Problem::load(argv[1]).graph(axes), program, *openDevice("sim"), precision);

@@ -36,13 +36,15 @@ inline testing::AssertionResult isRight(const Problem &problem, const CompileOpt
   Compiled compiled = problem.compile(options, schedule);
   ref::CheckResult result = ref::check(problem.graph(options.axes), compiled.program,
                                        *openDevice("sim"), options.precision);
-  bool spills = std::ranges::any_of(compiled.program.launches,
-                                    [](const Launch &launch) { return launch.localBytes > 64; });
+  bool spills = std::ranges::any_of(compiled.program.launches, [](const Launch &launch) {
+    return launch.localBytes > 64 || launch.wgmmaSerialized;
+  });
   if (result.passed() && !spills)
     return testing::AssertionSuccess();
-  return testing::AssertionFailure() << problem.name() << " at " << Json(options.axes) << ": "
-                                     << (result.passed() ? "spills" : result.summary()) << "\n"
-                                     << toJson(compiled.schedule);
+  return testing::AssertionFailure()
+         << problem.name() << " at " << Json(options.axes) << ": "
+         << (result.passed() ? "spills, or serialises wgmma" : result.summary()) << "\n"
+         << toJson(compiled.schedule);
 }
 
 /// Gives each of `knobs` to every region that has it.

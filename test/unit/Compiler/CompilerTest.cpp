@@ -29,13 +29,15 @@ testing::AssertionResult isRight(const Problem &problem, const CompileOptions &o
   Compiled compiled = problem.compile(options, schedule);
   ref::CheckResult result = ref::check(problem.graph(options.axes), compiled.program,
                                        *openDevice("sim"), options.precision);
-  bool spills = std::ranges::any_of(compiled.program.launches,
-                                    [](const Launch &launch) { return launch.localBytes > 64; });
+  bool spills = std::ranges::any_of(compiled.program.launches, [](const Launch &launch) {
+    return launch.localBytes > 64 || launch.wgmmaSerialized;
+  });
   if (result.passed() && !spills)
     return testing::AssertionSuccess();
-  return testing::AssertionFailure() << problem.name() << " at " << Json(options.axes) << ": "
-                                     << (result.passed() ? "spills" : result.summary()) << "\n"
-                                     << toJson(compiled.schedule);
+  return testing::AssertionFailure()
+         << problem.name() << " at " << Json(options.axes) << ": "
+         << (result.passed() ? "spills, or serialises wgmma" : result.summary()) << "\n"
+         << toJson(compiled.schedule);
 }
 
 /// Gives each of `knobs` to every region that has it.
@@ -250,8 +252,10 @@ TEST_P(HeadlineProblem, KeepsItsFullSizeScheduleAtOtherAxes) {
 TEST_P(HeadlineProblem, AssemblesAtFullSizeWithoutSpills) {
   Compiled compiled = headline(GetParam().name).compile({}, {});
   ASSERT_EQ(compiled.launchRegions.size(), compiled.program.launches.size());
-  for (const Launch &launch : compiled.program.launches)
+  for (const Launch &launch : compiled.program.launches) {
     EXPECT_EQ(launch.localBytes, 0) << launch.kernel;
+    EXPECT_FALSE(launch.wgmmaSerialized) << launch.kernel;
+  }
 }
 
 INSTANTIATE_TEST_SUITE_P(Compiler, HeadlineProblem, testing::ValuesIn(kHeadlines),

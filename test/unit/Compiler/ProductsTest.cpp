@@ -70,6 +70,11 @@ TEST(Chain, IsRightUnderItsKnobs) {
       expectRight(problem, trial);
 }
 
+TEST(Chain, OfOneBlockIsNotSerialised) {
+  Problem problem = problemsIn("compiler/chains.mlir")[2];
+  EXPECT_TRUE(isRight(problem, {{{"length", 4}, {"keys", 4}, {"width", 129}}}));
+}
+
 TEST(Chain, TakesSplitTermsFromItsProducerOnlyIfTheyFit) {
   Problem problem = problemsIn("compiler/chains.mlir")[0];
   EXPECT_THAT(problem.tileIr({{{"length", 4096}, {"width", 64}}}, {}), Not(HasSubstr("pack_keys")));
