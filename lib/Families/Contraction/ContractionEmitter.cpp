@@ -204,12 +204,12 @@ private:
     vectors.prepare([&](const SideVectors::Vector &vector) {
       return vector.read ? operand.evaluate(vector.read) : operand.scales();
     });
-    vectors.send(b, place, plan.order);
     for (int64_t stage = 0; stage < plan.stagesPerTile(); ++stage) {
       Value slot = tile::AcquireOp::create(b, columnRing, nullptr);
       operand.writeStage(columnsIn(slot), stage);
       tile::PublishOp::create(b, slot);
     }
+    vectors.send(b, place, plan.order);
   }
 
   void copyWindow(Value part, AffineExpr line, ValueRange symbols) {

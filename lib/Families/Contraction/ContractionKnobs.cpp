@@ -17,11 +17,14 @@ namespace {
 constexpr int64_t kSpareRegisters = 40;
 /// Packing costs a pass over the operand, and streaming slows each product a little. So packing
 /// pays from this many columns on: for three f16 products, and for other arithmetics.
-constexpr int64_t kColumnsThatRepaySplitting = 2048;
+constexpr int64_t kColumnsThatRepaySplitting = 2560;
 constexpr int64_t kColumnsThatRepayPacking = 512;
 
 /// The barriers of the evaluated columns' ring, and their exchanges between warps.
 constexpr int64_t kEvaluatorBytes = 4096;
+
+/// For each SM, to reach the bandwidth of DRAM.
+constexpr int64_t kBytesInFlight = int64_t(112) * 1024;
 
 /// The reads that differ along both the rows and the depth, and so make up an operand's traffic.
 SmallVector<ReadOp> largeReads(Region &body, const ProductDims &dims) {
@@ -333,18 +336,32 @@ private:
                            plan->crew.consumerRegisters(), restage);
   }
 
+  /// Gives the shared memory that everything but the main ring takes.
+  int64_t chooseSideVectors() {
+    int64_t others = plan->epilogue->sharedBytes();
+    if (plan->evaluatesColumns)
+      others += plan->stagesPerTile() * slotBytes(plan->columnPart()) + kEvaluatorBytes;
+    if (!(knobs.flag("vectors", true) || plan->evaluatesColumns) || plan->splits > 1)
+      return others;
+    auto &sent = plan->sideReads.emplace(
+        SideVectors::findReads(plan->region, plan->rows, plan->columns, plan->evaluatesColumns));
+    auto reserved = [&] {
+      return others + SideVectors::sharedBytes(sent, plan->order.rows, plan->tileColumns);
+    };
+    if (auto matrix = SideVectors::findMatrix(plan->region, plan->rows, plan->columns)) {
+      sent.push_back(*matrix);
+      if (reserved() + (plan->streams ? 3 : 4) * slotBytes(plan->slotParts()) >
+          plan->crew.sharedBytes(options.gpu))
+        sent.pop_back();
+    }
+    return reserved();
+  }
+
   void chooseRing() {
     Crew &crew = plan->crew;
     int64_t stages = knobs.integer("stages", 6, {2, 3, 4, 5, 6, 8, 12}, {3, 4, 6, 8});
     plan->persistent = knobs.flag("persistent", true);
-    int64_t reserved = plan->epilogue->sharedBytes();
-    if ((knobs.flag("vectors", true) || plan->evaluatesColumns) && plan->splits == 1) {
-      plan->sideReads =
-          SideVectors::findReads(plan->region, plan->rows, plan->columns, plan->evaluatesColumns);
-      reserved += SideVectors::sharedBytes(*plan->sideReads, plan->order.rows, plan->tileColumns);
-    }
-    if (plan->evaluatesColumns)
-      reserved += plan->stagesPerTile() * slotBytes(plan->columnPart()) + kEvaluatorBytes;
+    int64_t reserved = chooseSideVectors();
     auto slotsThatFit = [&] {
       return (crew.sharedBytes(options.gpu) - reserved) / slotBytes(plan->slotParts());
     };
@@ -363,8 +380,11 @@ private:
     plan->ringDepth = std::min(stages, slotsThatFit());
     if (plan->ringDepth < (plan->streams ? 1 : 2))
       (void)knobs.reject("its ring does not fit shared memory; lower tile_rows or tile_columns");
-    plan->inFlight =
-        std::min(knobs.integer("in_flight", 12, {1, 2, 3, 4, 12}, {3, 12}), plan->ringDepth);
+    // Other loads of the SM wait behind the ring's.
+    int64_t enough = std::clamp<int64_t>(kBytesInFlight / slotBytes(plan->slotParts()), 2, 4);
+    plan->inFlight = std::min(knobs.integer("in_flight", plan->evaluatesColumns ? enough : 12,
+                                            {1, 2, 3, 4, 12}, {2, 3, 12}),
+                              plan->ringDepth);
     if (promoteAfter != 0 && !plan->scalesStages)
       plan->promoteEvery = std::max<int64_t>(promoteAfter / (plan->linesPerStage * depth.width), 1);
     plan->splits = ceilDiv(ceilDiv(depth.lines(), plan->linesPerStage), plan->stagesPerTile());

@@ -9,7 +9,7 @@ namespace kix::contraction {
 /// Each of an SM's four schedulers has this many registers for each lane, to share among its warps.
 constexpr int64_t kRegistersPerLane = 512;
 constexpr int64_t kMostRegisters = 248;
-constexpr int64_t kEvaluatorRegisters = 104;
+constexpr int64_t kEvaluatorRegisters = 120;
 /// What the driver reserves for each CTA.
 constexpr int64_t kReservedSharedBytes = 1024;
 constexpr int64_t kBarrierBytes = 384;

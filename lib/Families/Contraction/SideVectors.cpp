@@ -7,9 +7,27 @@ using namespace mlir;
 namespace kix::contraction {
 namespace {
 
-constexpr int64_t kSlots = 2;
+constexpr int64_t kPanelColumns = 32;
 constexpr int64_t kLongestBox = 256;
 constexpr size_t kMostReads = 6;
+
+SmallVector<ReadOp> readsOfEpilogue(const KernelRegion &region) {
+  SmallVector<ReadOp> reads;
+  for (MapOp map : region.op().getOps<MapOp>())
+    if (extentsOf(map) == extentsOf(region.mainOps().back()->getResult(0)))
+      for (ReadOp read : map.getBody().getOps<ReadOp>())
+        if (read.getType().isF32() && read.getSymbols().empty())
+          reads.push_back(read);
+  return reads;
+}
+
+bool follows(ReadOp read, const DimGroup &group) {
+  return llvm::any_of(group.dims, [&](unsigned dim) { return read.getMap().isFunctionOfDim(dim); });
+}
+
+int64_t slotsFor(ArrayRef<SideVectors::Vector> vectors) {
+  return llvm::any_of(vectors, [](const SideVectors::Vector &one) { return one.isMatrix; }) ? 1 : 2;
+}
 
 } // namespace
 
@@ -17,35 +35,37 @@ SmallVector<SideVectors::Vector> SideVectors::findReads(const KernelRegion &regi
                                                         const DimGroup &rows,
                                                         const DimGroup &columns, bool computes) {
   SmallVector<Vector> found;
-  for (MapOp map : region.op().getOps<MapOp>()) {
-    if (extentsOf(map) != extentsOf(region.mainOps().back()->getResult(0)))
+  for (ReadOp read : readsOfEpilogue(region)) {
+    bool alongRows = follows(read, rows);
+    if (alongRows == follows(read, columns) || found.size() == kMostReads)
       continue;
-    for (ReadOp read : map.getBody().getOps<ReadOp>()) {
-      auto follows = [&](const DimGroup &group) {
-        return llvm::any_of(group.dims,
-                            [&](unsigned dim) { return read.getMap().isFunctionOfDim(dim); });
-      };
-      if (!read.getType().isF32() || !read.getSymbols().empty() ||
-          follows(rows) == follows(columns) || found.size() == kMostReads)
-        continue;
-      auto fold = read.getSource().getDefiningOp<FoldOp>();
-      if (computes && fold && fold.getInlined() && follows(columns))
-        found.push_back({std::nullopt, false, read});
-      if (isInternal(read))
-        continue;
-      if (std::optional<MatrixView> view = MatrixView::of(read, {}, follows(rows) ? rows : columns))
-        found.push_back({*view, follows(rows), read});
-    }
+    auto fold = read.getSource().getDefiningOp<FoldOp>();
+    if (computes && fold && fold.getInlined() && !alongRows)
+      found.push_back({std::nullopt, false, read});
+    if (isInternal(read))
+      continue;
+    if (std::optional<MatrixView> view = MatrixView::of(read, {}, alongRows ? rows : columns))
+      found.push_back({*view, alongRows, read});
   }
   return found;
 }
 
+std::optional<SideVectors::Vector>
+SideVectors::findMatrix(const KernelRegion &region, const DimGroup &rows, const DimGroup &columns) {
+  for (ReadOp read : readsOfEpilogue(region))
+    if (!isInternal(read) && follows(read, rows) && follows(read, columns))
+      if (std::optional<MatrixView> view = MatrixView::of(read, rows, columns))
+        return Vector{.view = view, .read = read, .isMatrix = true};
+  return std::nullopt;
+}
+
 int64_t SideVectors::sharedBytes(ArrayRef<Vector> reads, int64_t rows, int64_t columns) {
-  columns = ceilDiv(columns, 32) * 32;
+  columns = ceilDiv(columns, kPanelColumns) * kPanelColumns;
   int64_t values = rows + columns;
+  // A matrix starts on 1 KiB, and so does what follows its ring.
   for (const Vector &vector : reads)
-    values += vector.alongRows ? rows : columns;
-  return kSlots * values * 4;
+    values += vector.isMatrix ? rows * columns + 512 : vector.alongRows ? rows : columns;
+  return slotsFor(reads) * values * 4;
 }
 
 bool SideVectors::add(const Vector &vector) {
@@ -58,10 +78,15 @@ bool SideVectors::add(const Vector &vector) {
 void SideVectors::declareRing(Builder &b) {
   if (vectors.empty())
     return;
-  ring = addRing(b, kSlots, llvm::map_to_vector(vectors, [&](const Vector &vector) -> Type {
-                   return tile::SharedType::get(
-                       b.getContext(), 1, vector.alongRows ? rows : columns, b.getF32Type(), 0);
-                 }));
+  ring =
+      addRing(b, slotsFor(vectors), llvm::map_to_vector(vectors, [&](const Vector &vector) -> Type {
+                if (vector.isMatrix)
+                  return tile::SharedType::get(b.getContext(), rows,
+                                               ceilDiv(columns, kPanelColumns) * kPanelColumns,
+                                               b.getF32Type(), kPanelColumns * 4);
+                return tile::SharedType::get(b.getContext(), 1, vector.alongRows ? rows : columns,
+                                             b.getF32Type(), 0);
+              }));
 }
 
 void SideVectors::prepare(function_ref<Value(const Vector &)> compute) {
@@ -76,7 +101,10 @@ void SideVectors::send(Builder &b, const TilePlace &place, const TileOrder &orde
   AffineExpr zero = b.getAffineConstantExpr(0);
   for (auto [index, vector] : llvm::enumerate(vectors)) {
     Value part = partOf(b, free, static_cast<int64_t>(index));
-    if (vector.view)
+    if (vector.isMatrix)
+      vector.view->copy(b, vector.buffer, part, place.point, place.firstRow, place.firstColumn,
+                        place.symbols);
+    else if (vector.view)
       vector.view->copyPanel(b, vector.buffer, part, place.point, zero,
                              vector.alongRows ? place.firstRow : place.firstColumn, place.symbols);
     else
@@ -96,9 +124,10 @@ void SideVectors::take(Builder &b) {
 Value SideVectors::read(Builder &b, size_t index, ElementEmitter &emitter, const TilePlace &place,
                         AffineExpr row, AffineExpr column) const {
   auto type = cast<RankedTensorType>(emitter.constant(b.getF32FloatAttr(0)).getType());
-  AffineExpr along = vectors[index].alongRows ? row - place.firstRow : column - place.firstColumn;
-  AffineMap map =
-      AffineMap::get(2, place.symbols.size(), {b.getAffineConstantExpr(0), along}, b.getContext());
+  Indices within{row - place.firstRow, column - place.firstColumn};
+  if (!vectors[index].isMatrix)
+    within = {b.getAffineConstantExpr(0), within[vectors[index].alongRows ? 0 : 1]};
+  AffineMap map = AffineMap::get(2, place.symbols.size(), within, b.getContext());
   return tile::ReadOp::create(b, type, partOf(b, slot, static_cast<int64_t>(index)),
                               simplify(map, tile::rangesOf(type.getShape(), place.symbols)),
                               place.symbols);

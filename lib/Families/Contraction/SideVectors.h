@@ -8,6 +8,7 @@ namespace kix::contraction {
 /// Biases, scales and other vectors that an epilogue needs along a tile's rows or columns. They
 /// come through a small ring, since a load from global memory would wait behind the main ring's
 /// copies.
+/// Where there is room, so does one whole matrix, such as a residual.
 class SideVectors {
 public:
   struct Vector {
@@ -17,12 +18,16 @@ public:
     /// The epilogue's read, or null for an operand's scales.
     ReadOp read;
     tile::BufferOp buffer;
+    bool isMatrix = false;
   };
 
   /// The epilogue's reads that qualify. Their buffers are still null. With `computes`, inlined
   /// folds along the columns do too.
   static llvm::SmallVector<Vector> findReads(const KernelRegion &region, const DimGroup &rows,
                                              const DimGroup &columns, bool computes);
+  /// Likewise the first read of a matrix whose columns are neighbours.
+  static std::optional<Vector> findMatrix(const KernelRegion &region, const DimGroup &rows,
+                                          const DimGroup &columns);
   /// With room for both operands' scales.
   static int64_t sharedBytes(llvm::ArrayRef<Vector> reads, int64_t rows, int64_t columns);
 

@@ -47,7 +47,9 @@ double TileCost::cyclesWith(TileShape tile) const {
   double operands = real(matrices) * (real(rows) * rowBytes + real(columns) * valueBytes) *
                     real(depth.lines() * depth.width) / kDramLoads;
   double sums = real(matrices) * real(rows) * real(columns) * real(tile.splits) * 4;
+  // Where DRAM is the limit, it idles during half of the last tiles.
   return std::max(onChip, operands) + std::min(onChip, operands) / 8 +
+         perTile / 2 * (onChip < operands ? 1 : 0) +
          (tile.splits > 1 ? kSecondLaunchCycles + sums / kDramLoads : 0);
 }
 
