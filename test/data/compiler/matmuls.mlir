@@ -40,3 +40,12 @@ kix.problem @joined_heads version 1 axes(m = 70, n = 40, k = 72) {
   %y = kix.linear(%joined, %w)
   kix.output %y
 }
+
+kix.problem @with_a_residual version 1 axes(m = 70, n = 40, k = 72) {
+  %x = kix.input f32[2, m, k]
+  %residual = kix.input f32[2, m, n]
+  %w = kix.parameter "w" f32[n, k] normal(0, 0.1)
+  %sums = kix.linear(%x, %w)
+  %y = kix.elementwise add(%sums, %residual)
+  kix.output %y
+}
