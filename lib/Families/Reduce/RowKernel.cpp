@@ -141,7 +141,7 @@ Value RowKernel::reduceInCluster(Combiner combiner, Value tile) {
   // Each warp sends a total of its own: [row, warp, column]. All warps lie along the row.
   tile::Layout perWarp{3, tiling.layout.registers, tiling.layout.lanes};
   for (tile::Basis &basis : llvm::concat<tile::Basis>(perWarp.registers, perWarp.lanes))
-    basis.dim = 2;
+    basis.dim *= 2;
   for (int64_t step = 1; step < tiling.warps; step *= 2)
     perWarp.warps.push_back({1, step});
   Value own = tile::RelabelOp::create(
@@ -152,8 +152,11 @@ Value RowKernel::reduceInCluster(Combiner combiner, Value tile) {
   own = tile::ReduceOp::create(b, toTileCombiner(combiner), own, ArrayRef<int64_t>{2});
 
   SmallVector<int64_t> shape{tiling.band, tiling.warps * tiling.cluster, 1};
-  tile::Layout inEachWarp = tile::Layout::blocked({1, shape[1], 1}, {1, 0, 2}, 1, 1);
-  inEachWarp.warps.resize(perWarp.warps.size());
+  tile::Layout inEachWarp = tile::layoutOf(own.getType()).without(1);
+  int64_t shared = 1;
+  for (tile::Basis &basis : inEachWarp.lanes)
+    if (basis.step == 0 && shared < shape[1])
+      basis = {1, std::exchange(shared, shared * 2)};
   Value all = tile::ExchangeOp::create(b, tile::tileType(shape, b.getF32Type(), inEachWarp),
                                        convertFloat(b, own, b.getF32Type()), 1, FlatSymbolRefAttr(),
                                        Value());

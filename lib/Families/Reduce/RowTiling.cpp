@@ -17,6 +17,7 @@ constexpr int64_t kJobsPerSm = 4;
 /// The largest cluster that every card of the kind can run.
 constexpr int64_t kMostCtas = 8;
 constexpr int64_t kFewTrips = 4;
+constexpr int64_t kWidestVectorBytes = 16;
 
 int64_t productAlong(ArrayRef<int64_t> shape, ArrayRef<unsigned> dims) {
   return productOf(llvm::map_to_vector(dims, [&](unsigned dim) { return shape[dim]; }));
@@ -42,7 +43,8 @@ bool runsAlongRows(const RowSpace &space, const Workload &work) {
   auto next = llvm::find_if(llvm::reverse(space.keptDims),
                             [&](unsigned dim) { return access.strides[dim] != 0; });
   return next == space.keptDims.rend() ||
-         std::max(space.shape[*fastest], access.strides[*next]) * access.elementBytes >= kRowPieceBytes ||
+         std::max(space.shape[*fastest], access.strides[*next]) * access.elementBytes >=
+             kRowPieceBytes ||
          access.strides[*next] >= std::max<int64_t>(space.length(), space.shape[*fastest]);
 }
 
@@ -60,6 +62,14 @@ RowTiling tilingOf(const RowSpace &space, const Workload &work, RowKnobs knobs, 
 /// leaves few rows unfinished at a time, so that L2 may hold them.
 RowKnobs knobsToHoldRows(const RowSpace &space, const Workload &work, bool alongRows,
                          int64_t mostCtas, const Gpu &gpu) {
+  // Where a band starts inside a sector, wide bands leave fewer sectors written in part.
+  if (!alongRows && work.vectorWidth(space.keptDims, kWidestVectorBytes) == 1) {
+    for (auto [threads, band] : {std::pair(ThreadKnobs{16, 16}, 256), {ThreadKnobs{16, 32}, 64}}) {
+      RowTiling tiling = tilingOf(space, work, {threads, alongRows}, gpu);
+      if (tiling.trips == 1 && tiling.band >= band && tiling.bands >= kJobsPerSm * gpu.sms)
+        return {threads, alongRows};
+    }
+  }
   constexpr std::pair<ThreadKnobs, int64_t> kJobs[] = {{{4, 16}, 1}, {{8, 16}, 1},  {{8, 32}, 1},
                                                        {{8, 32}, 2}, {{16, 32}, 1}, {{8, 32}, 4},
                                                        {{8, 32}, 8}, {{16, 32}, 8}};
@@ -68,6 +78,15 @@ RowKnobs knobsToHoldRows(const RowSpace &space, const Workload &work, bool along
         ctas <= mostCtas && tilingOf(space, work, knobs, gpu).trips == 1)
       return knobs;
   return {{16, 16}, alongRows, 0, mostCtas};
+}
+
+/// 64 bytes of one tensor keep the memory pipeline full, and more registers only cost warps.
+int64_t defaultElements(const KernelRegion &region, const Workload &work, bool alongRows) {
+  if (region.kind() == RegionKind::Prefix && !alongRows)
+    return 32;
+  int64_t elements = std::max<int64_t>(64 / work.elementBytes(), 8);
+  return std::max<int64_t>(
+      elements / ceilToPowerOfTwo(ceilDiv(std::ssize(work.heavyAccesses()), 2)), 2);
 }
 
 /// What CTAs exchange is f32.
@@ -153,7 +172,7 @@ RowTiling RowTiling::of(int64_t rows, int64_t length, const RowKnobs &knobs, int
                                         {knobs.alongRows ? 1 : 0, knobs.alongRows ? 0 : 1}, vector,
                                         static_cast<int>(tiling.warps));
   int64_t chunks = ceilDiv(pieces, alongRow * maxRepeats);
-  if (knobs.split == 0 && knobs.alongRows)
+  if (knobs.split == 0)
     tiling.cluster = std::min(knobs.cluster, ceilToPowerOfTwo(chunks));
   chunks = ceilDiv(chunks, tiling.cluster);
   int64_t repeats = ceilDiv(pieces, alongRow * chunks * tiling.cluster);
@@ -178,14 +197,14 @@ RowPlan RowPlan::declare(const KernelRegion &region, const Gpu &gpu, KnobSet &kn
   RowKnobs chosen;
   chosen.alongRows = knobs.choice("threads", natural, {"along", "across"}, natural) == "along";
 
-  int64_t mostCtas = chosen.alongRows && canShareRows(region) ? kMostCtas : 1;
+  int64_t mostCtas = canShareRows(region) ? kMostCtas : 1;
   if (region.kind() == RegionKind::Rows) {
     RowKnobs fallback = knobsToHoldRows(space, work, chosen.alongRows, mostCtas, gpu);
     chosen.threads = ThreadKnobs::declare(knobs, fallback.threads);
     chosen.cluster = fallback.cluster;
   } else {
     chosen.threads =
-        ThreadKnobs::declare(knobs, {8, std::max<int64_t>(64 / work.elementBytes(), 8)});
+        ThreadKnobs::declare(knobs, {8, defaultElements(region, work, chosen.alongRows)});
     RowTiling whole = tilingOf(space, work, chosen, gpu);
     int64_t fallback = defaultSplit(whole, region.kind() == RegionKind::Prefix, gpu);
     // Where each of its CTAs has few trips, a cluster spares the second launch.

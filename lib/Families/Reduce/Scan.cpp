@@ -15,6 +15,17 @@ public:
     int64_t chunks = ceilDiv(plan.space.length(), tiling.chunk);
     tiling.trips = std::max(tiling.trips, ceilDiv(chunks, tiling.chunk));
     tiling.splits = ceilDiv(chunks, tiling.trips);
+
+    // Where threads lie across rows, each can take a run of its row, and scan that by itself.
+    tile::Layout &layout = tiling.layout;
+    if (layout.lanes[0].dim != 0 || llvm::is_contained(layout.registers, tile::Basis{1, 1}))
+      return;
+    int64_t repeats = tiling.chunk / layout.block()[1];
+    int64_t run = repeats & -repeats;
+    for (tile::Basis &basis : llvm::concat<tile::Basis>(layout.lanes, layout.warps))
+      basis.step *= basis.dim == 1 ? run : 1;
+    for (int64_t step = 1; step < run; step *= 2)
+      layout.registers.push_back({1, step});
   }
 
   void emit(TileProgram &program) const override {

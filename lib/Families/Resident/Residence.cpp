@@ -13,6 +13,7 @@ constexpr int64_t kMostBoxExtent = 256;
 /// A copy lands on 128 bytes of shared memory.
 constexpr int64_t kLineUnit = 32;
 constexpr int64_t kMostTaps = 16;
+constexpr int64_t kLongRun = 3 * Teams::kPieceElements;
 /// What the meeting of a round costs, and the least that a piece does, in elements loaded by an SM.
 constexpr double kMeetingElements = 4096;
 constexpr double kLeastPieceElements = 2048;
@@ -48,24 +49,18 @@ ReadOp soleInputOf(FoldOp fold) {
   return reads[0];
 }
 
-/// Finds the longest run, as the innermost of the fold's extents.
+/// Whether each `found.run` terms of the fold are contiguous in memory.
 bool findRuns(Residence &found, FoldOp fold) {
-  MLIRContext *context = fold.getContext();
   AffineExpr row, number, position;
-  bindDims(context, row, number, position);
-  for (ArrayRef<int64_t> inner = fold.getExtents(); !inner.empty(); inner = inner.drop_front()) {
-    found.run = productOf(inner);
-    SmallVector<AffineExpr> indices = delinearize(row, extentsOf(fold.getResult(0)));
-    indices.append(delinearize(number * found.run + position, fold.getExtents()));
-    Ranges ranges = Ranges::ofShape({found.rows, found.length / found.run, found.run});
-    AffineExpr offset = offsetOf(found.foldRead, indices, ranges);
-    if (!offset)
-      return false;
-    found.runStart = simplify(offset - position, ranges);
-    if (!found.runStart.isFunctionOfDim(2))
-      return true;
-  }
-  return false;
+  bindDims(fold.getContext(), row, number, position);
+  SmallVector<AffineExpr> indices = delinearize(row, extentsOf(fold.getResult(0)));
+  indices.append(delinearize(number * found.run + position, fold.getExtents()));
+  Ranges ranges = Ranges::ofShape({found.rows, found.length / found.run, found.run});
+  AffineExpr offset = offsetOf(found.foldRead, indices, ranges);
+  if (!offset)
+    return false;
+  found.runStart = simplify(offset - position, ranges);
+  return !found.runStart.isFunctionOfDim(2);
 }
 
 bool findTaps(Residence &found, MapOp map) {
@@ -189,20 +184,51 @@ void cutPieces(Residence &found, Band band) {
 } // namespace
 
 std::optional<Residence> Residence::find(FoldOp fold, MapOp map, ArrayRef<AffineExpr> mapIndices) {
+  ArrayRef<int64_t> rowShape = extentsOf(fold.getResult(0));
   Residence found{soleInputOf(fold)};
-  found.rows = elementsOf(fold.getResult(0));
+  found.rows = productOf(rowShape);
   found.length = productOf(fold.getExtents());
-  if (!found.foldRead || found.length > INT32_MAX / 2 || !findRuns(found, fold) ||
-      !findTaps(found, map))
+  if (!found.foldRead || found.length > INT32_MAX / 2)
     return std::nullopt;
-  std::optional<Band> band = findBand(found, extentsOf(fold.getResult(0)), mapIndices);
-  if (!band)
-    return std::nullopt;
-  cutPieces(found, *band);
-  // A copy's coordinates have 32 bits.
-  if (elementsOf(found.foldRead.getSource()) / (found.isOneBox ? found.line : 1) > INT32_MAX / 2)
-    return std::nullopt;
-  return found;
+
+  // The longest run, or a long one in which more reads are the same, as a channel's weight is.
+  std::optional<Residence> best;
+  int64_t mostSame = 0;
+  for (ArrayRef<int64_t> inner = fold.getExtents(); !inner.empty(); inner = inner.drop_front()) {
+    found.run = productOf(inner);
+    if (best && found.run < kLongRun)
+      break;
+    std::optional<Band> band = findRuns(found, fold) && findTaps(found, map)
+                                   ? findBand(found, rowShape, mapIndices)
+                                   : std::nullopt;
+    if (!band)
+      continue;
+    cutPieces(found, *band);
+    int64_t same = llvm::count_if(map.getBody().getOps<ReadOp>(), [&](ReadOp read) {
+      return found.isSameInRun(read, rowShape, mapIndices);
+    });
+    // A copy's coordinates have 32 bits.
+    int64_t reach = elementsOf(found.foldRead.getSource()) / (found.isOneBox ? found.line : 1);
+    if (reach <= INT32_MAX / 2 && (!best || same > mostSame)) {
+      best = found;
+      mostSame = same;
+    }
+  }
+  return best;
+}
+
+bool Residence::isSameInRun(ReadOp read, ArrayRef<int64_t> rowShape,
+                            ArrayRef<AffineExpr> mapIndices) const {
+  AffineExpr row, number, position;
+  bindDims(read.getContext(), row, number, position);
+  SmallVector<AffineExpr> frame = delinearize(row, rowShape);
+  frame.push_back(number * runPositions + position);
+  Ranges ranges = Ranges::ofShape({rows, length / run, runPositions});
+  return read.getSymbols().empty() &&
+         llvm::none_of(read.getMap().getResults(), [&](AffineExpr index) {
+           return simplify(index.replaceDims(mapIndices).replaceDims(frame), ranges)
+               .isFunctionOfDim(2);
+         });
 }
 
 AffineExpr Residence::elementsBefore(AffineExpr number) const {

@@ -44,6 +44,10 @@ struct Residence {
   static std::optional<Residence> find(FoldOp fold, MapOp map,
                                        llvm::ArrayRef<mlir::AffineExpr> mapIndices);
 
+  /// Whether a read of the map is the same at all positions of a run.
+  bool isSameInRun(ReadOp read, llvm::ArrayRef<int64_t> rowShape,
+                   llvm::ArrayRef<mlir::AffineExpr> mapIndices) const;
+
   int64_t tapCount() const { return std::ssize(taps); }
   /// False where a pool leaves an edge over.
   bool tapsCoverRun() const { return runPositions * tapCount() == run; }

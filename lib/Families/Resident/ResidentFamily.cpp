@@ -72,6 +72,7 @@ public:
   }
 
   void emit() {
+    sortReads();
     if (teams.members > 1)
       emitMailboxReset();
     contraction::Crew crew;
@@ -392,18 +393,20 @@ private:
 
   bool isPerRow(Value tensor) { return extentsOf(tensor).size() == rowShape.size(); }
 
-  /// The reads that are the same along a row, in all of the region's maps.
-  SmallVector<ReadOp> readsPerRow() {
-    SmallVector<ReadOp> reads;
-    unsigned alongRow = rowShape.size();
-    plan.region.op().walk([&](ReadOp read) {
-      bool isSame = isInternal(read)
-                        ? isPerRow(read.getSource())
-                        : read.getSymbols().empty() && !read.getMap().isFunctionOfDim(alongRow);
-      if (isSame && !isa<FoldOp>(read->getParentOp()) && !llvm::is_contained(input.taps, read))
-        reads.push_back(read);
-    });
-    return reads;
+  void sortReads() {
+    SmallVector<AffineExpr> frame = dimExprs(rowShape.size() + 1, b.getContext());
+    for (MapOp map : plan.region.op().getOps<MapOp>()) {
+      for (ReadOp read : map.getBody().getOps<ReadOp>()) {
+        if (llvm::is_contained(input.taps, read))
+          continue;
+        if (isInternal(read)
+                ? isPerRow(read.getSource())
+                : read.getSymbols().empty() && !read.getMap().isFunctionOfDim(rowShape.size()))
+          readsPerRow.push_back(read);
+        else if (!isInternal(read) && !isPerRow(map) && input.isSameInRun(read, rowShape, frame))
+          readsPerRun.push_back(read);
+      }
+    }
   }
 
   void finishPiece(const Piece &piece, ElementEmitter &perRow) {
@@ -412,12 +415,15 @@ private:
       tile::ReleaseOp::create(b, piece.slot);
     RankedTensorType type = tapsType.clone({1, tapsType.getDimSize(1)});
     SmallVector<AffineExpr> indices = delinearize(row, rowShape);
-    indices.push_back(piece.number.floorDiv(input.piecesPerRun()) * input.runPositions +
-                      piece.number % input.piecesPerRun() * input.piecePositions +
-                      b.getAffineDimExpr(1));
+    indices.push_back(piece.number.floorDiv(input.piecesPerRun()) * input.runPositions);
+    ElementEmitter perRun(program, {perRowType(), indices, piece.symbols});
+    indices.back() = indices.back() + piece.number % input.piecesPerRun() * input.piecePositions +
+                     b.getAffineDimExpr(1);
     ElementEmitter emitter(program, {type, indices, piece.symbols});
-    for (ReadOp read : readsPerRow())
+    for (ReadOp read : readsPerRow)
       emitter.bind(read, spread(perRow.tileOf(read), type));
+    for (ReadOp read : readsPerRun)
+      emitter.bind(read, spread(perRun.tileOf(read), type));
     for (int64_t tap = 0; tap < input.tapCount(); ++tap)
       emitter.bind(ReadOp(input.taps[tap]), tile::ExtractOp::create(b, type, taps, {tap, 0}));
     Conditions exists = isPosition(piece);
@@ -430,7 +436,7 @@ private:
   void consume(Value round) {
     ElementEmitter perRow(program, {perRowType(), delinearize(row, rowShape), {job, round}});
     // Later, these loads would wait behind the ring's.
-    for (ReadOp read : readsPerRow())
+    for (ReadOp read : readsPerRow)
       if (!isInternal(read))
         perRow.tileOf(read);
 
@@ -445,7 +451,7 @@ private:
         perRow.bind(result, tile);
     }
 
-    for (ReadOp read : readsPerRow())
+    for (ReadOp read : readsPerRow)
       perRow.tileOf(read);
 
     // The registers go last, so that the ring is busy meanwhile.
@@ -474,6 +480,9 @@ private:
   ImplicitLocOpBuilder &b;
   SmallVector<FoldOp> folds;
   ArrayRef<int64_t> rowShape;
+  /// The maps' reads that are the same along a row, and along a run.
+  SmallVector<ReadOp> readsPerRow;
+  SmallVector<ReadOp> readsPerRun;
   /// A piece as the map reads it, and as the folds do.
   RankedTensorType tapsType;
   RankedTensorType termsType;

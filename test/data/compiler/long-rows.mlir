@@ -31,3 +31,11 @@ kix.problem @odd_planes version 1 {
   %y = kix.pool max(%normed, window = 2, stride = 2)
   kix.output %y
 }
+
+// Each channel is a run, with a weight of its own.
+kix.problem @group_norm version 1 {
+  %x = kix.input f32[1, 4, 113, 111]
+  %w = kix.input f32[4]
+  %y = kix.group_norm(%x, %w, %w, groups = 2)
+  kix.output %y
+}
