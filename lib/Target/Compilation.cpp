@@ -82,8 +82,9 @@ Compilation::Compilation(const CoreProblem &core, const CompileOptions &options,
     : familyOptions{options.precision, options.gpu}, module(core.module.get().clone()),
       problem(*module->getOps<ProblemOp>().begin()), choices(checkedChoices(core, partial)),
       program(problem.getLoc()) {
-  rewriteGraph(problem, choices);
-  fuseGraph(problem, choices, fusionTargetOf(options.gpu, options.precision));
+  FusionTarget target = fusionTargetOf(options.gpu, options.precision);
+  rewriteGraph(problem, choices, target);
+  fuseGraph(problem, choices, target);
   assignBuffers();
   planRegions(partial);
   chooseFormats();

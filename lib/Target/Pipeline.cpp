@@ -52,6 +52,15 @@ LogicalResult transformProblems(ModuleOp module, ArrayRef<std::string> settings,
   return success();
 }
 
+FusionTarget defaultTarget() {
+  CompileOptions defaults;
+  return fusionTargetOf(defaults.gpu, defaults.precision);
+}
+
+void rewrite(ProblemOp problem, GraphChoices &choices) {
+  rewriteGraph(problem, choices, defaultTarget());
+}
+
 struct SimplifyPass : impl::SimplifyBase<SimplifyPass> {
   using Base::Base;
   void runOnOperation() override {
@@ -63,7 +72,7 @@ struct SimplifyPass : impl::SimplifyBase<SimplifyPass> {
 struct RewritePass : impl::RewriteBase<RewritePass> {
   using Base::Base;
   void runOnOperation() override {
-    if (failed(transformProblems(getOperation(), *settings, rewriteGraph)))
+    if (failed(transformProblems(getOperation(), *settings, rewrite)))
       signalPassFailure();
   }
 };
@@ -72,9 +81,8 @@ struct FusePass : impl::FuseBase<FusePass> {
   using Base::Base;
   void runOnOperation() override {
     auto fuse = [](ProblemOp problem, GraphChoices &choices) {
-      CompileOptions defaults;
-      rewriteGraph(problem, choices);
-      fuseGraph(problem, choices, fusionTargetOf(defaults.gpu, defaults.precision));
+      rewrite(problem, choices);
+      fuseGraph(problem, choices, defaultTarget());
     };
     if (failed(transformProblems(getOperation(), *settings, fuse)))
       signalPassFailure();

@@ -56,9 +56,6 @@ void labelOps(ProblemOp problem);
 /// whose results are sliced, and removes dead ones.
 void simplifyGraph(ProblemOp problem);
 
-/// Moves sums before contractions, and writes small folds out as maps.
-void rewriteGraph(ProblemOp problem, GraphChoices &choices);
-
 /// What fusion asks of the card, the precision policy and the families.
 struct FusionTarget {
   Gpu gpu;
@@ -71,6 +68,10 @@ struct FusionTarget {
   /// How well the tiles of `contract` can meet the demands of folds in its epilogue.
   Fit (*fitFolds)(ContractOp contract, const FoldDemands &demands, const Gpu &gpu) = nullptr;
 };
+
+/// Repeats cheap contractions for their statistics, moves sums before contractions, and writes
+/// small folds out as maps.
+void rewriteGraph(ProblemOp problem, GraphChoices &choices, const FusionTarget &target);
 
 /// Puts every op with elements into a `kix.fused`, in the order of launch. Afterwards each output
 /// and each updated value is a result of its own, and updates come last and may be made in place.

@@ -7,12 +7,12 @@ namespace kix {
 namespace {
 
 constexpr int64_t kUnrollLimits[] = {0, 8, 32, 128};
-constexpr StringLiteral kKeyWords[] = {"map",   "fold",     "prefix", "contract", "recur",
-                                       "rows",  "chain",    "rest",   "resident", "unit",
-                                       "scale", "unrolled", "output", "state",    "updates",
-                                       "folds", "mean",     "spread", "part",     "offset"};
-constexpr StringLiteral kFlags[] = {"chain", "half",     "hoist", "inline", "join",
-                                    "parts", "resident", "rows",  "whole",  "windows"};
+constexpr StringLiteral kKeyWords[] = {
+    "map",     "fold",     "prefix", "contract", "recur",    "rows",   "chain",
+    "rest",    "resident", "unit",   "scale",    "unrolled", "output", "state",
+    "updates", "folds",    "mean",   "spread",   "part",     "offset", "again"};
+constexpr StringLiteral kFlags[] = {"chain", "half",      "hoist",    "inline", "join",
+                                    "parts", "recompute", "resident", "rows",   "whole", "windows"};
 
 } // namespace
 

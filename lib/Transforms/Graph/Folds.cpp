@@ -13,16 +13,19 @@ constexpr int64_t kMostInlinedTerms = 256;
 /// An operand that more results share is evaluated by several jobs.
 constexpr int64_t kMostOperandReuse = 1024;
 
-bool isSpreadOver(Value tensor, int64_t points, int depth) {
-  return llvm::any_of(tensor.getUsers(), [&](Operation *user) {
-    if (!isa<ReadOp>(user))
-      return false;
+Spread spreadOver(Value tensor, int64_t points, int depth) {
+  Spread most = Spread::None;
+  for (Operation *user : llvm::make_filter_range(tensor.getUsers(), llvm::IsaPred<ReadOp>)) {
     int64_t own = productOf(iterationShapeOf(*user->getParentRegion()));
     auto map = dyn_cast<MapOp>(user->getParentOp());
-    // A pool that follows a norm reads the statistics once for each of its windows.
-    return own == points || (map && own > 4 * elementsOf(tensor) && own < points) ||
-           (map && depth > 0 && own == elementsOf(tensor) && isSpreadOver(map, points, depth - 1));
-  });
+    if (own == points)
+      return Spread::OverRows;
+    if (own > 4 * elementsOf(tensor) && own < points)
+      most = std::max(most, Spread::OverWindows);
+    else if (map && depth > 0 && own == elementsOf(tensor))
+      most = std::max(most, spreadOver(map, points, depth - 1));
+  }
+  return most;
 }
 
 /// The extents that are left to a second stage. Nothing if one lies partly in each stage.
@@ -119,10 +122,12 @@ void inlineInto(FusedOp folds, FusedOp reader) {
 
 } // namespace
 
-bool isSpreadAgain(FoldOp fold) {
+Spread spreadOf(FoldOp fold) {
   int64_t points = productOf(iterationShapeOf(fold.getBody()));
-  return llvm::any_of(fold.getResults(),
-                      [&](Value result) { return isSpreadOver(result, points, /*depth=*/3); });
+  Spread most = Spread::None;
+  for (Value result : fold.getResults())
+    most = std::max(most, spreadOver(result, points, /*depth=*/3));
+  return most;
 }
 
 bool canFoldInStages(FoldOp fold, const Membership &place) {

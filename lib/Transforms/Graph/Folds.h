@@ -7,8 +7,9 @@
 
 namespace kix {
 
-/// Whether the result is spread over the fold's rows again, as in a norm.
-bool isSpreadAgain(FoldOp fold);
+/// Where a fold's results go: to a pool of its terms, or to each of them again, as in a norm.
+enum class Spread : uint8_t { None, OverWindows, OverRows };
+Spread spreadOf(FoldOp fold);
 
 /// Whether a fold that covers more than whole dimensions of a contraction, as a group norm's does,
 /// can be split in two: a fold of those dimensions, and a small one of the rest.

@@ -34,7 +34,7 @@ constexpr int64_t kQuickRowBytes = int64_t(256) * 1024;
 constexpr int64_t kRowsSideBySide = 32;
 constexpr int64_t kClusterSize = 8;
 constexpr int64_t kClusterRowBytes = int64_t(128) * 1024;
-constexpr int64_t kRowInRegisters = 16384;
+constexpr int64_t kRowInRegisters = kClusterSize * 16384;
 /// A kernel's parameters are limited to 4 KiB.
 constexpr size_t kUpdatesPerKernel = 48;
 
@@ -80,6 +80,13 @@ double inliningRatio(MapOp map, bool hasHost) {
   if (!hasHost)
     stored += read + (penalty > 1 ? 0 : kLaunchBytes);
   return (count * read + extraWork) / stored;
+}
+
+/// Whether neighbours in memory belong to different rows. Such rows share a job.
+bool liesSideBySide(FoldOp fold) {
+  std::optional<Access> access = heaviestRead(fold);
+  std::optional<unsigned> fastest = access ? access->fastestDim() : std::nullopt;
+  return fastest && *fastest < extentsOf(fold.getResult(0)).size();
 }
 
 class Fuser {
@@ -244,10 +251,18 @@ private:
     return true;
   }
 
-  /// Whether a later kernel takes the fold's rows whole anyway, as a softmax or a short norm does.
+  /// Whether one later kernel can hold the fold's rows, and must read them all anyway.
   static bool belongsInRows(FoldOp fold) {
-    return isSpreadAgain(fold) &&
-           (fold.getCombiner() == Combiner::Max || productOf(fold.getExtents()) <= kRowInRegisters);
+    bool termsAreKept = llvm::any_of(fold.getBody().getOps<ReadOp>(), [&](ReadOp read) {
+      return elementsOf(read.getSource()) == productOf(iterationShapeOf(fold.getBody())) &&
+             soleReaderOf(read.getSource()) != &fold.getBody();
+    });
+    Spread spread = spreadOf(fold);
+    if (spread == Spread::None || !termsAreKept)
+      return false;
+    int64_t held = productOf(fold.getExtents()) * (liesSideBySide(fold) ? kRowsSideBySide : 1);
+    return fold.getCombiner() == Combiner::Max ||
+           (spread == Spread::OverRows && held <= kRowInRegisters);
   }
 
   /// Joins a map to the fold over its input, so that the input is read once.
@@ -346,10 +361,7 @@ private:
   bool chooseRows(FoldOp fold) {
     int64_t jobs = elementsOf(fold.getResult(0));
     int64_t bytes = productOf(fold.getExtents()) * 4;
-    std::optional<Access> access = heaviestRead(fold);
-    if (std::optional<unsigned> fastest = access ? access->fastestDim() : std::nullopt;
-        fastest && *fastest < extentsOf(fold.getResult(0)).size()) {
-      // Rows that lie side by side in memory share a job.
+    if (liesSideBySide(fold)) {
       bytes *= std::min<int64_t>(jobs, kRowsSideBySide);
       jobs /= kRowsSideBySide;
     } else if (bytes <= kClusterRowBytes * kClusterSize) {

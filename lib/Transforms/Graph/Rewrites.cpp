@@ -2,6 +2,7 @@
 #include "BodyBuilder.h"
 #include "Folds.h"
 #include "Pools.h"
+#include "Recompute.h"
 
 #include "kix/Dialect/Kix/Combine.h"
 #include "kix/Transforms/Graph.h"
@@ -268,8 +269,8 @@ bool paysToUnroll(Operation *op, int64_t terms) {
   int64_t points = productOf(iterationShapeOf(op->getRegion(0)));
   // Such folds fuse better whole.
   if (auto fold = dyn_cast<FoldOp>(op);
-      fold && (isSpreadAgain(fold) || (llvm::is_contained(fold.getExtents(), terms) &&
-                                       foldsASide(fold.getBody(), points, terms))))
+      fold && (spreadOf(fold) != Spread::None || (llvm::is_contained(fold.getExtents(), terms) &&
+                                                  foldsASide(fold.getBody(), points, terms))))
     return false;
   std::optional<Access> access = heaviestRead(op);
   if (terms <= 4 || !access)
@@ -387,9 +388,14 @@ void separateTerms(ContractOp old) {
 
 } // namespace
 
-void rewriteGraph(ProblemOp problem, GraphChoices &choices) {
+void rewriteGraph(ProblemOp problem, GraphChoices &choices, const FusionTarget &target) {
   labelOps(problem);
   bool changed = false;
+  for (FoldOp fold : llvm::to_vector(problem.getBody()->getOps<FoldOp>()))
+    changed |= recomputeForStatistics(fold, choices, target);
+  if (std::exchange(changed, false))
+    simplifyGraph(problem);
+
   for (FoldOp fold : llvm::to_vector(problem.getBody()->getOps<FoldOp>()))
     changed |= hoistSum(fold, choices);
   if (std::exchange(changed, false))

@@ -2,13 +2,13 @@
 
 // CHECK-LABEL: @statistics_leave_parts
 //       CHECK:   kix.fused contract_folds "0.matmul.folds"
-//       CHECK:     kix.fold moments over [100000, 1] {in_parts, {{.*}} : tensor<1x48xf32>
+//       CHECK:     kix.fold moments over [200000, 1] {in_parts, {{.*}} : tensor<1x48xf32>
 //       CHECK:     math.rsqrt
 //       CHECK:   kix.fused map
 //   CHECK-NOT:   kix.fused
 //       CHECK:   kix.output
 kix.problem @statistics_leave_parts version 1 {
-  %x = kix.input f32[100000, 64]
+  %x = kix.input f32[200000, 64]
   %w = kix.input f32[64, 48]
   %y = kix.matmul(%x, %w)
   %normed = kix.batch_norm(%y)
@@ -173,4 +173,29 @@ kix.problem @inputs_are_not_joined version 1 {
   %both = kix.cat(%a, %b, axis = 1)
   %y = kix.elementwise tanh(%both)
   kix.output %y
+}
+
+// CHECK-LABEL: @cheap_product_is_repeated_for_its_statistics
+//       CHECK:   kix.fused contract_folds "0.matmul.again.folds" : tensor<96xf32>, tensor<96xf32> {
+//       CHECK:   kix.fused contract "0.matmul" : tensor<1000000x96xf32>
+//   CHECK-NOT:   kix.fused
+//       CHECK:   kix.output
+kix.problem @cheap_product_is_repeated_for_its_statistics version 1 {
+  %x = kix.input f32[1000000, 16]
+  %w = kix.input f32[16, 96]
+  %y = kix.matmul(%x, %w)
+  %active = kix.elementwise tanh(%y)
+  %normed = kix.batch_norm(%active)
+  kix.output %normed
+}
+
+// CHECK-LABEL: @product_that_is_stored_anyway_is_not
+//   CHECK-NOT:   again
+//       CHECK:   kix.output
+kix.problem @product_that_is_stored_anyway_is_not version 1 {
+  %x = kix.input f32[1000000, 16]
+  %w = kix.input f32[16, 96]
+  %y = kix.matmul(%x, %w)
+  %normed = kix.batch_norm(%y)
+  kix.output %normed, %y
 }

@@ -105,6 +105,14 @@ TEST(Compiler, FoldsInPartsKeepResults) {
   }
 }
 
+TEST(Compiler, RecomputedProductsKeepResults) {
+  Problem problem = headline("netvlad_ghost");
+  CompileOptions options{{{"batch_size", 9}, {"feature_size", 24}}};
+  Schedule schedule{{{"3.batch_norm.fold:recompute", true}}, {}};
+  EXPECT_THAT(keysOf(problem.complete(options, schedule)), HasSubstr("1.matmul.again.folds"));
+  EXPECT_TRUE(isRight(problem, options, schedule));
+}
+
 TEST(Compiler, ResidentRowsKeepResults) {
   for (const Problem &problem : problemsIn("compiler/long-rows.mlir")) {
     Schedule schedule = withChoices(problem, "resident", true);

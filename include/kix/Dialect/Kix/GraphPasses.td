@@ -21,14 +21,16 @@ def Simplify : GraphPass<"kix-simplify"> {
 }
 
 def Rewrite : GraphPass<"kix-rewrite"> {
-  let summary = "Moves sums before contractions, and writes small folds out";
+  let summary = "Makes the rewrites that a schedule may choose";
   let description = [{
+    - `recompute`: a cheap contraction runs twice, first for the statistics of a norm and then with
+      the norm as its epilogue.
     - `hoist`: a sum of a contraction's results, scaled and shifted or not, becomes a contraction of
       a summed operand. An average pool thus moves before a convolution. Anything between the two
       that is not linear, padding included, prevents it, and so does a second user.
     - `unroll`: a fold of few terms, or a contraction with no use for tensor cores, becomes a map.
 
-    Both are exact algebra, and change only the order of additions.
+    All are exact algebra, and change only the order of additions.
   }];
 }
 

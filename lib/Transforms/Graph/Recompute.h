@@ -1,0 +1,12 @@
+#pragma once
+
+#include "kix/Transforms/Graph.h"
+
+namespace kix {
+
+/// If `fold` gives the statistics that a contraction's result is then normalised by, gives the fold
+/// a copy of the contraction. That copy stores nothing but parts of the fold, and the norm becomes
+/// the epilogue of the original, so the result never passes through memory. Returns whether it did.
+bool recomputeForStatistics(FoldOp fold, GraphChoices &choices, const FusionTarget &target);
+
+} // namespace kix
