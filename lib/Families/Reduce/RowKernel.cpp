@@ -138,30 +138,26 @@ Value RowKernel::reduceInCluster(Combiner combiner, Value tile) {
   const RowTiling &tiling = rowPlan.tiling;
   auto type = cast<RankedTensorType>(tile.getType());
 
-  // Each warp sends a total of its own: [row, warp, column]. All warps lie along the row.
-  tile::Layout perWarp{3, tiling.layout.registers, tiling.layout.lanes};
-  for (tile::Basis &basis : llvm::concat<tile::Basis>(perWarp.registers, perWarp.lanes))
-    basis.dim *= 2;
-  for (int64_t step = 1; step < tiling.warps; step *= 2)
-    perWarp.warps.push_back({1, step});
+  // Each warp sends totals of its own: [warp, row, column]. All warps lie along the row.
+  tile::Layout perWarp = tile::Layout{2, tiling.layout.registers, tiling.layout.lanes}.perWarp(tiling.warps);
   Value own = tile::RelabelOp::create(
       b,
-      tile::tileType({tiling.band, tiling.warps, type.getDimSize(1) / tiling.warps},
+      tile::tileType({tiling.warps, tiling.band, type.getDimSize(1) / tiling.warps},
                      type.getElementType(), perWarp),
       tile);
   own = tile::ReduceOp::create(b, toTileCombiner(combiner), own, ArrayRef<int64_t>{2});
 
-  SmallVector<int64_t> shape{tiling.band, tiling.warps * tiling.cluster, 1};
-  tile::Layout inEachWarp = tile::layoutOf(own.getType()).without(1);
+  SmallVector<int64_t> shape{tiling.warps * tiling.cluster, tiling.band, 1};
+  tile::Layout inEachWarp = tile::layoutOf(own.getType()).without(ArrayRef<int64_t>{0});
   int64_t shared = 1;
   for (tile::Basis &basis : inEachWarp.lanes)
-    if (basis.step == 0 && shared < shape[1])
-      basis = {1, std::exchange(shared, shared * 2)};
+    if (basis.step == 0 && shared < shape[0])
+      basis = {0, std::exchange(shared, shared * 2)};
   Value all = tile::ExchangeOp::create(b, tile::tileType(shape, b.getF32Type(), inEachWarp),
-                                       convertFloat(b, own, b.getF32Type()), 1, FlatSymbolRefAttr(),
+                                       convertFloat(b, own, b.getF32Type()), 0, FlatSymbolRefAttr(),
                                        Value());
   all = tile::ReduceOp::create(b, toTileCombiner(combiner),
-                               convertFloat(b, all, type.getElementType()), ArrayRef<int64_t>{1});
+                               convertFloat(b, all, type.getElementType()), ArrayRef<int64_t>{0});
   return tile::RelabelOp::create(b, tile::reducedType(type, 1), all);
 }
 

@@ -32,7 +32,7 @@ struct Joining {
     if (auto exchange = dyn_cast<tile::ExchangeOp>(op)) {
       joined = exchange.getType();
       dim = exchange.getDim();
-      rows = sent.getDimSize(0);
+      rows = joined.getDimSize(0);
       offset = linearize(
           AffineMap::getMultiDimIdentityMap(joined.getRank(), op->getContext()).getResults(),
           joined.getShape(), op->getContext());
