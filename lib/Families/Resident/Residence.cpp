@@ -17,6 +17,8 @@ constexpr int64_t kLongRun = 3 * Teams::kPieceElements;
 /// What the meeting of a round costs, and the least that a piece does, in elements loaded by an SM.
 constexpr double kMeetingElements = 4096;
 constexpr double kLeastPieceElements = 2048;
+/// Of those that a CTA reads again.
+constexpr int64_t kPiecesInL2 = 3;
 /// How much more than its share of DRAM's bandwidth an SM can take.
 constexpr double kMostShares = 1.5;
 
@@ -268,9 +270,8 @@ Teams Teams::of(const Residence &residence, const Gpu &gpu) {
 double Teams::efficiency(const Residence &residence, const Gpu &gpu) const {
   auto real = [](int64_t count) { return static_cast<double>(count); };
   double share = real(residence.rows * residence.length) / gpu.sms;
-  // L2 holds some of what is read again.
   double loads =
-      real(piecesPerMember) + 0.7 * real(std::max<int64_t>(piecesPerMember - kMostPieces, 0));
+      real(piecesPerMember + std::max<int64_t>(piecesPerMember - kMostPieces - kPiecesInL2, 0));
   double piece = std::max(real(residence.lines * residence.line), kLeastPieceElements);
   double busy = std::max(real(count * members) / gpu.sms, 1 / kMostShares);
   return share / (real(rounds) * (loads * piece * busy + kMeetingElements));
