@@ -31,10 +31,29 @@ bool isPartial(uint32_t bytes) { return bytes != 0 && bytes != ~0U; }
 
 } // namespace
 
+void Trend::add(Cycles time, uint64_t line, double weight) {
+  if (total == 0)
+    origin = line;
+  double later = time - meanTime, higher = double(int64_t(line - origin)) - meanLine;
+  double share = weight / (total + weight), spread = total * share;
+  total += weight;
+  meanTime += share * later;
+  meanLine += share * higher;
+  timeSpread += spread * later * later;
+  lineSpread += spread * higher * higher;
+  jointSpread += spread * later * higher;
+}
+
+double Trend::correlation() const {
+  double spread = std::sqrt(timeSpread * lineSpread);
+  return spread > 0 ? std::min(1.0, std::abs(jointSpread) / spread) : 0;
+}
+
 MemorySystem::MemorySystem(const Card &card, double copies, const Sharing &sharing, bool inOrder)
     : card(card), copies(copies), sharing(sharing), inOrder(inOrder), clock(card.clock),
       lines(size_t(1) << kTrackedLineBits) {
   sums.buffers.resize(sharing.buffers.size());
+  sums.trends.resize(sharing.buffers.size());
 }
 
 MemorySystem::Line &MemorySystem::lookUp(uint64_t line, uint32_t cta) {
@@ -167,6 +186,8 @@ Cycles MemorySystem::read(Cycles now, Requests requests, Origin origin) {
   }
   sums.sectors += bytes / kSectorBytes;
   traffic.read += first;
+  if (absent > 0)
+    sums.trends[origin.buffer].add(now, requests[0].line, absent);
   // The network merges requests of neighbouring SMs for one line.
   double byteNs =
       std::lerp(1 / card.l2ReadBytesPerNs, 1 / card.l2SharedReadBytesPerNs, shared.readTogether);

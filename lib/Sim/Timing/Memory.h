@@ -32,11 +32,27 @@ struct Sharing {
   double keptPerWrite = 0;
 };
 
+/// How closely the lines read follow time. Even passes over a buffer correlate by 1 over their
+/// number.
+class Trend {
+public:
+  void add(Cycles time, uint64_t line, double weight);
+  /// In [0, 1].
+  double correlation() const;
+
+private:
+  uint64_t origin = 0;
+  double total = 0, meanTime = 0, meanLine = 0;
+  double timeSpread = 0, lineSpread = 0, jointSpread = 0;
+};
+
 /// Bytes that the simulated CTAs touched, counted once a CTA.
 struct BufferTraffic {
   double read = 0;
   double written = 0;
   uint64_t lastLine = 0; ///< The highest that was read.
+  /// About how often the launch goes through the buffer, at most.
+  double passes = kNever;
   /// Of what the CTAs that run together read first, the fraction that is distinct.
   double distinct = 1;
   /// Whether the launch is one of many alike, which may each take a slice of the buffer.
@@ -61,6 +77,7 @@ public:
     Cycles dramBusy = 0;
     Cycles l2Busy = 0;
     std::vector<BufferTraffic> buffers;
+    std::vector<Trend> trends; ///< By buffer.
   };
 
   /// The card does `copies` times the simulated work. `inOrder` says that CTAs take their work in

@@ -79,7 +79,9 @@ Sharing Reuse::predict(const std::vector<BufferTraffic> &traffic) const {
     // Unless waves far apart come back to a buffer that L2 cannot keep. Each half of L2 holds a
     // copy of what many SMs read. Reuse of less than threefold is taken to be between neighbours.
     double returns = std::clamp(used.distinct / firstReads - 3, 0.0, 1.0);
-    shared.readMisses = std::lerp(shared.readMisses, used.distinct, returns * lostAfter(2 * size));
+    shared.readMisses =
+        std::lerp(shared.readMisses, std::min(used.distinct, firstReads * used.passes),
+                  returns * lostAfter(2 * size));
     shared.writeMisses = firstWrites * (lastUses[buffer].written ? 1 - shared.resident : 1);
     shared.readsCold = std::sqrt(std::min(1.0, shared.readMisses / used.distinct));
     shared.readTogether = 1 - used.distinct;

@@ -70,9 +70,11 @@ public:
     for (const BufferTraffic &sampled : run.result.memory.buffers) {
       size_t buffer = run.traffic.size();
       lastLines[buffer] = std::max(lastLines[buffer], sampled.lastLine);
+      double repeated = 1 / std::max(1e-6, run.result.memory.trends[buffer].correlation()) - 1;
       run.traffic.push_back({.read = sampled.read * copies / run.fraction,
                              .written = sampled.written * copies / run.fraction,
                              .lastLine = lastLines[buffer],
+                             .passes = 1 + repeated / run.fraction,
                              .distinct = distinct[buffer],
                              .sliced = repeats});
     }

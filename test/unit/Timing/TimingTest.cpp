@@ -242,6 +242,18 @@ TEST(Timing, OnlyTheUsedPartOfAScratchBufferIsRead) {
   EXPECT_THAT(estimate(program).launches[0].counters.dramBytesRead, isNear(kMiB, 0.05));
 }
 
+TEST(Timing, OnePassOverALargeBufferReadsItOnceHoweverWideTheWindow) {
+  // Each thread sums 17 rows. Its first loads are of its own row, and show no sharing.
+  constexpr int64_t kRow = 4 * kMiB / 32, kBytes = 256 * kMiB;
+  std::string body = "mad.lo.u64 %a, %i, 4, %x;";
+  for (int64_t row = 0; row < 32; ++row)
+    body += concat("ld.global.f32 %f0, [%a+", std::max<int64_t>(0, row - 15) * kRow,
+                   "]; add.f32 %f1, %f1, %f0; bar.sync 0;");
+  Program program =
+      programOf(body + "st.global.f32 [%y], %f1;", (kBytes - 16 * kRow) / 1024, 256, kBytes);
+  EXPECT_THAT(estimate(program).launches[0].counters.dramBytesRead, isNear(kBytes, 0.2));
+}
+
 TEST(Timing, LaunchesOnBuffersOfOneSizeShareTheirSimulation) {
   Program program = copyOf(2 * kMiB);
   for (int index = 0; index < 20; ++index) {
