@@ -53,7 +53,7 @@ std::string fingerprintOf(FusedOp fused, const FamilyOptions &options) {
 } // namespace
 
 FusionTarget fusionTargetOf(const Gpu &gpu, Precision precision) {
-  return {gpu, precision, canChain, fitResident, fitFolds};
+  return {gpu, precision, canChain, fitResident, fitFolds, canStack};
 }
 
 CoreProblem CoreProblem::of(ProblemOp written, const Axes &overrides) {

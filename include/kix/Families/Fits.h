@@ -3,6 +3,7 @@
 
 #include "kix/Dialect/Kix/Access.h"
 #include "kix/Program/Gpu.h"
+#include "kix/Program/Graph.h"
 
 namespace kix {
 
@@ -13,5 +14,8 @@ Fit fitResident(FoldOp fold, MapOp map, llvm::ArrayRef<mlir::AffineExpr> mapIndi
 
 /// How well the tiles of `contract` can meet the demands of folds in its epilogue.
 Fit fitFolds(ContractOp contract, const FoldDemands &demands, const Gpu &gpu);
+
+/// Whether the ops have the form of a `stack` region, and their weights fit the card's registers.
+bool canStack(llvm::ArrayRef<mlir::Operation *> ops, Precision precision, const Gpu &gpu);
 
 } // namespace kix

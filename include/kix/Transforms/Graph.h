@@ -67,6 +67,9 @@ struct FusionTarget {
                      const Gpu &gpu) = nullptr;
   /// How well the tiles of `contract` can meet the demands of folds in its epilogue.
   Fit (*fitFolds)(ContractOp contract, const FoldDemands &demands, const Gpu &gpu) = nullptr;
+  /// Whether the ops, contractions and recurrences, can be one `stack` region.
+  bool (*canStack)(llvm::ArrayRef<mlir::Operation *> ops, Precision precision,
+                   const Gpu &gpu) = nullptr;
 };
 
 /// Repeats cheap contractions for their statistics, moves sums before contractions, and writes

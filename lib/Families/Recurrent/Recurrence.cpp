@@ -1,9 +1,9 @@
 #include "Recurrence.h"
 
+#include "Stack.h"
+
 #include "kix/Dialect/Kix/Access.h"
 #include "kix/Families/TensorFamilies.h"
-
-#include "mlir/Dialect/Math/IR/Math.h"
 
 using namespace mlir;
 
@@ -16,20 +16,12 @@ Recurrence::Recurrence(const KernelRegion &region, const FamilyOptions &options,
   bool mayRound = options.precision != Precision::Fp32;
   StringRef name = mayRound ? "tf32" : "tf32x3";
   arithmetic = *tile::symbolizeArithmetic(knobs.choice("arithmetic", name, {name, "tf32x3"}, name));
-  // The approximations are within 1e-5, which does not show beside TF32's rounding.
-  if (arithmetic == tile::Arithmetic::Tf32)
-    approximates = knobs.flag("approximate", true);
+  approximates = chooseApproximation(knobs, arithmetic);
 }
 
 Values Recurrence::advance(TileProgram &program, ElementEmitter &emitter, ValueRange products,
                            ValueRange states) const {
-  for (auto [argument, tile] : llvm::zip_equal(op.getCell().getArguments(), llvm::concat<Value>(products, states)))
-    emitter.bind(argument, tile);
-  Values next = emitter.evaluate(op.getCell());
-  if (approximates)
-    for (Operation &emitted : *program.builder().getInsertionBlock())
-      if (isa<math::ExpOp, math::TanhOp, arith::DivFOp>(emitted))
-        emitted.setAttr("fastmath", arith::FastMathFlagsAttr::get(op.getContext(), arith::FastMathFlags::afn));
+  Values next = evaluateCell(program.builder(), emitter, op, products, states, approximates);
   emitter.finish(region, next);
   return next;
 }
@@ -37,8 +29,13 @@ Values Recurrence::advance(TileProgram &program, ElementEmitter &emitter, ValueR
 } // namespace kix::contraction
 
 const kix::Family kix::recurrentFamily{
-    "recurrent", [](const KernelRegion &region) { return region.kind() == RegionKind::Recur; },
+    "recurrent",
+    [](const KernelRegion &region) {
+      return region.kind() == RegionKind::Recur || region.kind() == RegionKind::Stack;
+    },
     [](const KernelRegion &region, const FamilyOptions &options, KnobSet &knobs) {
+      if (region.kind() == RegionKind::Stack)
+        return contraction::planWavefront(region, options, knobs);
       contraction::Recurrence recurrence(region, options, knobs);
       int64_t samples = knobs.integer("cluster_samples", 1, {1, 2, 4, 8}, {2});
       std::unique_ptr<KernelPlan> plan;

@@ -1,8 +1,7 @@
-// The recurrent family: one layer over all its steps.
+// One layer over all its steps, where it fits no stack.
 #pragma once
 
-#include "../Contraction/Emission.h"
-#include "../Contraction/Operand.h"
+#include "Cell.h"
 
 namespace kix::contraction {
 
@@ -22,7 +21,6 @@ struct Recurrence {
   int64_t units;
   int64_t gates;
   tile::Arithmetic arithmetic;
-  /// Whether the cell may use the hardware's approximate exp, tanh and division.
   bool approximates = false;
 };
 

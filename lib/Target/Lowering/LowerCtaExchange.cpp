@@ -124,37 +124,36 @@ Values KernelLowering::sendToCluster(Operation *op) {
   std::vector<ElementAddress> addresses =
       locate(joining.sent, offset, {joining.rows - 1 - b.getAffineDimExpr(0)});
   Values elements = registersOf(op->getOperand(0));
-  Array firstSide{sharedAddress(ring.slots), element};
-  Value firstBarrier = sharedAddress(ring.barriers);
+  Array joined{plus(b, sharedAddress(ring.slots), side, ring.slotBytes), element};
+  Value barrier = plus(b, sharedAddress(ring.barriers), side, kBarrierBytes);
   auto [copy, copies] = copyNumber(layout, threadSymbol());
   synchronize(1);
 
   for (const VectorAccess &access : formVectors(addresses, tile::bytesOf(element))) {
     Values words = b.packWords(llvm::map_to_vector(
         access.registers, [&](ArrayRef<size_t> holders) { return elements[holders[0]]; }));
-    auto [address, immediate] = addressOf(firstSide, access.offset);
+    auto [address, immediate] = addressOf(joined, access.offset);
     // ptxas would branch around each predicated st.async.
     b.when(b.test(access.conditions), [&] {
       // Lanes that hold copies send to different peers, and each CTA starts with its neighbour.
       for (int64_t first = 1; first < peers; first += copies) {
         Value peer = b.evaluate(simplify((rank + copy + first) % peers, b.ranges()));
         Value exists = b.test(*simplifyConditions({peers - 1 - copy - first}, b.ranges()));
-        Value target = plus(b, inPeer(b, address, peer), side, ring.slotBytes);
-        Value barrier = plus(b, inPeer(b, firstBarrier, peer), side, kBarrierBytes);
+        Value target = inPeer(b, address, peer);
+        Value peerBarrier = inPeer(b, barrier, peer);
         InlinePtx ptx;
         std::string text =
             ptx.guard(exists) + "st.async.weak.shared::cluster.mbarrier::complete_tx::bytes";
         auto names = llvm::map_to_vector(words, [&](Value word) { return ptx.input(word); });
         text += concat(names.size() == 1 ? "" : concat(".v", names.size()), ".b32 [",
                        ptx.input(target), "+", immediate, "], ", vectorOperand(names));
-        ptx.emit(b, text + ", [" + ptx.input(barrier) + "];");
+        ptx.emit(b, text + ", [" + ptx.input(peerBarrier) + "];");
       }
     });
   }
 
   // The CTA's own part is a plain store, which each warp's arrival covers.
-  store({plus(b, firstSide.base, side, ring.slotBytes), element}, addresses, elements,
-        layout.copyBits());
+  store(joined, addresses, elements, layout.copyBits());
   synchronize(1);
   Value expected =
       LLVM::SelectOp::create(b, b.test({tile::kWarpSize - 1 - threadSymbol()}),
@@ -162,7 +161,7 @@ Values KernelLowering::sendToCluster(Operation *op) {
   InlinePtx ptx;
   std::string text = ptx.guard(b.test({-(threadSymbol() % tile::kWarpSize)}));
   text += "mbarrier.arrive.expect_tx.shared::cta.b64 _, [";
-  text += ptx.input(plus(b, firstBarrier, side, kBarrierBytes));
+  text += ptx.input(barrier);
   ptx.emit(b, text + "], " + ptx.input(expected) + ";");
   return {side, parity};
 }

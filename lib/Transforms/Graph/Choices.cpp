@@ -8,11 +8,11 @@ namespace {
 
 constexpr int64_t kUnrollLimits[] = {0, 8, 32, 128};
 constexpr StringLiteral kKeyWords[] = {
-    "map",     "fold",     "prefix", "contract", "recur",    "rows",   "chain",
-    "rest",    "resident", "unit",   "scale",    "unrolled", "output", "state",
-    "updates", "folds",    "mean",   "spread",   "part",     "offset", "again"};
-constexpr StringLiteral kFlags[] = {"chain", "half",      "hoist",    "inline", "join",
-                                    "parts", "recompute", "resident", "rows",   "whole", "windows"};
+    "map",      "fold", "prefix", "contract", "recur",  "rows",  "chain",   "rest",
+    "resident", "unit", "scale",  "unrolled", "output", "state", "updates", "stack",
+    "folds",    "mean", "spread", "part",     "offset", "again"};
+constexpr StringLiteral kFlags[] = {"chain",     "half",     "hoist", "inline", "join",  "parts",
+                                    "recompute", "resident", "rows",  "stack",  "whole", "windows"};
 
 } // namespace
 

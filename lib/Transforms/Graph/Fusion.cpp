@@ -7,6 +7,7 @@
 #include "Joins.h"
 #include "Ports.h"
 #include "Softmax.h"
+#include "Stacks.h"
 
 #include "kix/Dialect/Kix/Combine.h"
 #include "kix/Transforms/Graph.h"
@@ -97,8 +98,14 @@ public:
   void run() {
     SmallVector<Operation *> updates = separatePorts(problem);
     fixed.insert_range(updates);
+    for (const StackOps &stack : findStacks(problem, choices, target)) {
+      fixed.insert_range(stack);
+      for (Operation *op : stack)
+        stackOf[op] = stack;
+    }
     for (ContractOp second : llvm::to_vector(problem.getBody()->getOps<ContractOp>()))
-      findChain(second);
+      if (!fixed.contains(second))
+        findChain(second);
     joins.emplace(problem, choices, fixed);
     fixed.insert_range(joins->ops());
     DenseSet<Operation *> placedLater(updates.begin(), updates.end());
@@ -179,6 +186,11 @@ private:
   }
 
   void place(Operation *op) {
+    if (StackOps stack = stackOf.lookup(op); !stack.empty()) {
+      if (op == stack.back())
+        groups.start(RegionKind::Stack, keyOf(stack), stack);
+      return;
+    }
     if (joins->contains(op))
       return groups.start(RegionKind::Join, labelOf(op), op);
     if (auto map = dyn_cast<MapOp>(op))
@@ -383,6 +395,7 @@ private:
   DenseSet<Operation *> fixed;
   /// The first contraction of each chain, by the second.
   DenseMap<Operation *, Operation *> chainedTo;
+  DenseMap<Operation *, StackOps> stackOf;
 };
 
 } // namespace

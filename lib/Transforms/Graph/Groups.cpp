@@ -173,7 +173,8 @@ std::optional<Membership> Groups::fit(Operation *op, ReadOp anchor) const {
   auto fold = dyn_cast<FoldOp>(op);
   auto inner = llvm::filter_to_vector(
       readsOf(op), [&](ReadOp read) { return groupOf(read.getSource().getDefiningOp()) == group; });
-  if (group->kind == RegionKind::Recur || group->kind == RegionKind::Join ||
+  if (group->kind == RegionKind::Recur || group->kind == RegionKind::Stack ||
+      group->kind == RegionKind::Join ||
       (fold && (!isWide || group->kind == RegionKind::Resident)) ||
       !llvm::all_of(inner, staysInside) || !hasRoomFor(*group, op))
     return std::nullopt;
