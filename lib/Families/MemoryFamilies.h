@@ -10,6 +10,7 @@ extern const Family transposeFamily;
 extern const Family reduceFamily;
 extern const Family scanFamily;
 extern const Family residentFamily;
+extern const Family windowFamily;
 
 struct ThreadKnobs;
 std::unique_ptr<KernelPlan> planLoop(const KernelRegion &region, const ThreadKnobs &knobs);

@@ -11,7 +11,7 @@ namespace {
 
 /// A region's default is the first family that accepts and prefers it, else the last that accepts.
 const Family *const kFamilies[] = {
-    &transposeFamily,   &loopFamily,        &scanFamily,    &reduceFamily,    &residentFamily,
+    &windowFamily, &transposeFamily, &loopFamily, &scanFamily, &reduceFamily, &residentFamily,
     &convolutionFamily, &contractionFamily, &chainedFamily, &recurrentFamily,
 };
 

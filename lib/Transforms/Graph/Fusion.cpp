@@ -10,6 +10,7 @@
 #include "Stacks.h"
 
 #include "kix/Dialect/Kix/Combine.h"
+#include "kix/Dialect/Kix/SlidingWindow.h"
 #include "kix/Transforms/Graph.h"
 
 using namespace mlir;
@@ -49,6 +50,12 @@ double bytesReadBy(MapOp map) {
   return bytes;
 }
 
+/// Windows that are staged share each element's evaluation.
+bool isStaged(Operation *read) {
+  std::optional<SlidingWindow> window = SlidingWindow::of(read->getParentOp());
+  return window && window->read == read && window->paysToStage();
+}
+
 double evaluationsOf(Region &body) {
   if (!isa<ContractOp>(body.getParentOp()))
     return static_cast<double>(productOf(iterationShapeOf(body)));
@@ -68,7 +75,7 @@ double inliningRatio(MapOp map, bool hasHost) {
   double penalty = 1;
   SmallPtrSet<Region *, 4> readers;
   for (Operation *read : map->getUsers()) {
-    evaluations += evaluationsOf(*read->getParentRegion());
+    evaluations += isStaged(read) ? elements : evaluationsOf(*read->getParentRegion());
     readers.insert(read->getParentRegion());
     if (isa<ContractOp>(read->getParentOp()))
       penalty = kOperandPenalty;

@@ -5,6 +5,7 @@
 #include "Recompute.h"
 
 #include "kix/Dialect/Kix/Combine.h"
+#include "kix/Dialect/Kix/SlidingWindow.h"
 #include "kix/Transforms/Graph.h"
 
 using namespace mlir;
@@ -275,6 +276,8 @@ bool paysToUnroll(Operation *op, int64_t terms) {
   std::optional<Access> access = heaviestRead(op);
   if (terms <= 4 || !access)
     return terms <= 32;
+  if (std::optional<SlidingWindow> window = SlidingWindow::of(op); window && window->paysToStage())
+    return false;
   // Neighbouring results must read neighbouring elements. Windows that overlap share their loads.
   int64_t stride = 0;
   for (auto [step, extent] : llvm::zip(access->strides, extentsOf(result)))

@@ -294,7 +294,9 @@ TEST(Compiler, NamesWhatAScheduleGetsWrong) {
 
 TEST(Compiler, EqualRegionsHaveEqualFingerprints) {
   std::map<std::string, std::string> fingerprints;
-  for (const RegionSpace &region : headline("gru_hidden").searchSpace({}, {}).regions)
+  Problem problem = headline("gru_hidden");
+  Schedule apart = withChoices(problem, "stack", false);
+  for (const RegionSpace &region : problem.searchSpace({}, apart).regions)
     fingerprints[region.key] = region.fingerprint;
   // The first layer's input is narrower.
   EXPECT_EQ(fingerprints.at("0.rnn.contract2"), fingerprints.at("0.rnn.contract3"));
