@@ -1,5 +1,6 @@
 // Which handler runs an instruction, and the operands that each relies on.
 #include "Handlers.h"
+#include "Numbers.h"
 
 namespace kix::sim {
 
@@ -11,7 +12,13 @@ std::optional<std::string> checkOperands(const Instruction &in) {
   };
   const char *wrongLength = "has a vector of the wrong length";
   size_t hints = in.has(Flag::CacheHint);
+  // A 128-bit register counts twice.
+  if (classOf(in.op) == OpClass::Arithmetic && sources > Sources().size())
+    return "cannot take 128-bit registers";
   switch (in.op) {
+  case Op::ReadClock:
+    return require(results == 1 && sources == 0 && in.type != Type::Pred,
+                   "must read the clock into one register");
   case Op::Mov:
     return require(results == in.count, wrongLength);
   case Op::Pack:

@@ -378,6 +378,8 @@ bool hasValidSpaces(const Instruction &in) {
   auto isShared = [](Space space) {
     return space == Space::Shared || space == Space::SharedCluster;
   };
+  if (in.has(Flag::Multicast) && in.sourceSpace != Space::Global)
+    return false;
   if (in.op == Op::CpAsync)
     return in.space == Space::Shared && in.sourceSpace == Space::Global;
   if (in.op == Op::Bulk && in.space == Space::SharedCluster && in.sourceSpace == Space::Shared)
