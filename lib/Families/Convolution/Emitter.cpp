@@ -1,5 +1,7 @@
-// The kernel that packs the weights, and the loader and products of the one that convolves.
+// The kernel that convolves: its loader and its products.
 #include "Emitter.h"
+
+#include "../Contraction/Packing.h"
 
 using namespace mlir;
 
@@ -7,29 +9,12 @@ namespace kix::convolution {
 namespace {
 
 using contraction::emitLoop;
+using contraction::multiply;
 using contraction::originOf;
 using contraction::partOf;
 using tile::Layout;
 
-constexpr int64_t kPackWarps = 4;
 constexpr int64_t kJobsWorthAQueue = 4;
-
-/// Which input channel, and which copy along each axis, an element of a stage's slots holds.
-struct SlotElement {
-  SlotElement(const Filters &filters, AffineExpr stage, AffineExpr element) {
-    Indices inSlot = delinearize(element, filters.slotShape());
-    Indices ofStage = delinearize(stage, filters.stageShape());
-    channel = ofStage[0] * filters.stageChannels + inSlot.back();
-    for (size_t axis = 0; axis < filters.axes.size(); ++axis)
-      copies.push_back(ofStage[axis + 1] + inSlot[axis]);
-    exists = {productOf(filters.slotShape()) - 1 - element,
-              filters.geometry.inputChannels.size() - 1 - channel};
-  }
-
-  AffineExpr channel;
-  Indices copies;
-  Conditions exists;
-};
 
 class Emitter {
 public:
@@ -41,9 +26,10 @@ public:
   void emit(const Gpu &gpu) {
     const Choices &choices = tiling.choices;
     int64_t ctas = gpu.sms * choices.occupancy;
+    tile::BufferOp counter;
     if (choices.queue && tiling.jobs() > kJobsWorthAQueue * ctas)
       counter = program.addScratch("queue", {1}, b.getI32Type());
-    packWeights();
+    packed = packWeights(program, filters, choices.arithmetic, counter);
     int64_t consumerWarps = choices.warpgroups * tile::kWarpgroupWarps;
     tile::KernelOp kernel =
         program.addKernel("convolve", tiling.jobs(), consumerWarps + choices.loaderWarps);
@@ -51,23 +37,27 @@ public:
     kernel.setCtas(ctas);
     if (counter)
       kernel->setAttr("queue", SymbolRefAttr::get(counter));
-    ring = contraction::addRing(b, tiling.ringDepth,
-                                {weightsType(filters.lines * filters.blockRows, lineWidth()),
-                                 slotsType(tiling.slots, filters.terms * filters.slotWidth)});
+    SmallVector<Type> parts{weightsType(filters.lines * filters.blockRows, lineWidth()),
+                            slotsType(tiling.slots, filters.terms * filters.slotWidth)};
+    if (filters.scales)
+      parts.push_back(tile::SharedType::get(b.getContext(), 1, 2, b.getF32Type(), 0));
+    ring = contraction::addRing(b, tiling.ringDepth, parts);
     job = tile::JobOp::create(b);
-    emitRole(consumerWarps, tiling.consumerRegisters,
-             [&] { emitEpilogue(program, region, place, job, accumulate()); });
+    emitRole(consumerWarps, tiling.consumerRegisters, [&] {
+      emitEpilogue(program, region, place, job, accumulate());
+    }).setTurns(choices.turns && choices.warpgroups > 1);
     emitRole(choices.loaderWarps, tiling.loaderRegisters, [&] { load(); });
   }
 
 private:
-  void emitRole(int64_t warps, int64_t registers, function_ref<void()> body) {
+  tile::RoleOp emitRole(int64_t warps, int64_t registers, function_ref<void()> body) {
     bool reallocates = tiling.consumerRegisters != tiling.loaderRegisters;
     auto role =
         tile::RoleOp::create(b, warps, reallocates ? std::optional(registers) : std::nullopt);
     OpBuilder::InsertionGuard guard(b);
     b.setInsertionPointToStart(role.getBody());
     body();
+    return role;
   }
 
   int64_t lineWidth() const { return filters.piecesPerLine * filters.pieceWidth; }
@@ -77,74 +67,6 @@ private:
   }
   tile::SharedType slotsType(int64_t rows, int64_t columns) const {
     return tile::SharedType::get(term.getContext(), rows, columns, term, kStepBytes);
-  }
-
-  /// Each job packs a few rows of one stage. The products of a row's taps follow each other, so
-  /// that they find the weights in L1.
-  void packWeights() {
-    int64_t rows = kPackWarps * tile::kWarpSize / filters.pieceWidth;
-    SmallVector<int64_t> jobs{geometry.groups.size(), filters.jobsPerPlace,
-                              filters.blockRows / rows, filters.stagesPerJob};
-    int64_t lines = jobs[0] * jobs[1] * jobs[3] * filters.lines;
-    packed = program.addScratch("weights", {lines, filters.blockRows, lineWidth()}, term);
-    program.addKernel("pack_weights", productOf(jobs), kPackWarps);
-    Value packJob = tile::JobOp::create(b);
-    Indices at = delinearize(b.getAffineSymbolExpr(0), jobs);
-    AffineExpr row = at[2] * rows + b.getAffineDimExpr(0);
-    AffineExpr column = b.getAffineDimExpr(1);
-    SmallVector<int64_t> shape{rows, filters.pieceWidth};
-    RankedTensorType type =
-        tile::tileType(shape, b.getF32Type(), Layout::blocked(shape, {1, 0}, 1, kPackWarps));
-
-    Values pieces;
-    for (const Product &product : filters.products) {
-      Placement placement{type, originOf(*geometry.weights), {packJob}};
-      geometry.groups.place(placement.indices, at[0]);
-      placeWeights(placement, product, delinearize(at[1], filters.jobShape()),
-                   FilterRow(filters, product.block * filters.blockRows + row),
-                   SlotElement(filters, at[3], product.piece * filters.pieceWidth + column));
-      ElementEmitter emitter(program, placement);
-      Value weights = emitter.evaluate(*geometry.weights)[0];
-      if (!weights.getDefiningOp<tile::LoadOp>())
-        weights = emitter.zeroUnless(weights, placement.mask);
-      llvm::append_range(pieces,
-                         tile::SplitOp::create(b, tiling.choices.arithmetic, weights).getResults());
-    }
-    pieces.resize(filters.lines * filters.piecesPerLine, pieces.back());
-    ElementEmitter emitter(program, {type, {}, {packJob}});
-    for (int64_t number = 0; number < std::ssize(pieces); ++number)
-      emitter.store(pieces[number], SymbolRefAttr::get(packed),
-                    {firstLine(at[0], at[1], at[3]) + number / filters.piecesPerLine, row,
-                     number % filters.piecesPerLine * filters.pieceWidth + column});
-    // The index leaves the counter in all but one thread.
-    if (counter)
-      emitter.store(emitter.constant(b.getI32IntegerAttr(0)), SymbolRefAttr::get(counter),
-                    {b.getAffineSymbolExpr(0) + b.getAffineDimExpr(0) + column});
-  }
-
-  AffineExpr firstLine(AffineExpr group, AffineExpr part, AffineExpr stage) const {
-    return ((group * filters.jobsPerPlace + part) * filters.stagesPerJob + stage) * filters.lines;
-  }
-
-  void placeWeights(Placement &placement, const Product &product, const Indices &part,
-                    const FilterRow &row, const SlotElement &element) const {
-    AffineExpr channel =
-        part.back() * filters.channels + FilterRow::channelAt(filters, row.eight, row.inEight);
-    geometry.outputChannels.place(placement.indices, channel);
-    geometry.inputChannels.place(placement.indices, element.channel);
-    placement.mask = element.exists;
-    placement.mask.append({geometry.outputChannels.size() - 1 - channel,
-                           filters.x().tilePhases - 1 - row.phases.back()});
-    for (auto [number, along] : llvm::enumerate(filters.axes)) {
-      const Axis &axis = *along.axis;
-      int64_t shift = &along == &filters.x()   ? product.shiftX
-                      : &along == &filters.y() ? product.shiftY
-                                               : 0;
-      AffineExpr phase = part[number] + row.phases[number];
-      AffineExpr tap = element.copies[number] + shift * along.period - phase.floorDiv(axis.phases);
-      axis.placeWeight(placement.indices, phase % axis.phases, tap);
-      placement.mask.append({tap, axis.taps - 1 - tap});
-    }
   }
 
   /// Lanes lie along the slots, and a thread holds 16 bytes of each.
@@ -185,43 +107,80 @@ private:
   }
 
   void load() {
-    emitLoop(b, filters.stagesPerJob / tiling.stagesAhead, {}, [&](Value trip, ValueRange) {
-      Values symbols{job, trip};
-      AffineExpr first = b.getAffineSymbolExpr(1) * tiling.stagesAhead;
-      // All loads start before the first wait, for a slot or for data.
-      std::deque<StageInput> inputs;
-      for (int64_t ahead = 0; ahead < tiling.stagesAhead; ++ahead) {
-        inputs.push_back(inputOf(first + ahead, symbols));
-        for (ReadOp read : geometry.input->getOps<ReadOp>())
-          inputs.back().emitter.tileOf(read);
-      }
-      for (int64_t ahead = 0; ahead < tiling.stagesAhead; ++ahead)
-        fillSlot(inputs[ahead], first + ahead, symbols);
-      return Values();
-    });
+    Values none;
+    if (filters.scales)
+      none.push_back(contraction::zeroTile(b, tile::reducedType(loaderType(), {0, 1})));
+    emitLoop(b, filters.stagesPerJob / tiling.stagesAhead, none,
+             [&](Value trip, ValueRange carried) {
+               Values symbols{job, trip};
+               AffineExpr first = b.getAffineSymbolExpr(1) * tiling.stagesAhead;
+               // All loads start before the first wait, for a slot or for data.
+               std::deque<StageInput> inputs;
+               for (int64_t ahead = 0; ahead < tiling.stagesAhead; ++ahead) {
+                 inputs.push_back(inputOf(first + ahead, symbols));
+                 for (ReadOp read : geometry.input->getOps<ReadOp>())
+                   inputs.back().emitter.tileOf(read);
+               }
+               Values largest = carried;
+               for (int64_t ahead = 0; ahead < tiling.stagesAhead; ++ahead) {
+                 Value slot = acquireWithWeights(first + ahead, symbols);
+                 if (filters.scales && ahead == 0)
+                   largest[0] = arith::MaximumFOp::create(b, largest[0], largestIn(inputs));
+                 writeInput(slot, valuesOf(inputs[ahead]), filters.scales ? largest[0] : nullptr);
+                 tile::PublishOp::create(b, slot);
+               }
+               return largest;
+             });
   }
 
-  void fillSlot(StageInput &input, AffineExpr stage, const Values &symbols) {
+  Value acquireWithWeights(AffineExpr stage, const Values &symbols) {
     Value slot = tile::AcquireOp::create(b, ring, nullptr);
     AffineExpr zero = b.getAffineConstantExpr(0);
-    tile::CopyOp::create(b, packed.getSymName(), packed.getShape(),
+    AffineExpr line = PackedWeights::firstLine(filters, place.group, place.part, stage);
+    tile::CopyOp::create(b, packed.lines.getSymName(), packed.lines.getShape(),
                          ArrayRef<int64_t>{filters.blockRows * lineWidth(), lineWidth(), 1}, 0,
                          ArrayRef<int64_t>{filters.lines, filters.blockRows, lineWidth()},
-                         AffineMap::get(0, 2,
-                                        {firstLine(place.group, place.part, stage), zero, zero},
-                                        b.getContext()),
-                         symbols, partOf(b, slot, 0));
+                         AffineMap::get(0, 2, {line, zero, zero}, b.getContext()), symbols,
+                         partOf(b, slot, 0));
+    return slot;
+  }
+
+  Value valuesOf(StageInput &input) const {
     Value values = input.emitter.evaluate(*geometry.input)[0];
-    if (!values.getDefiningOp<tile::LoadOp>())
-      values = input.emitter.zeroUnless(values, input.exists);
-    auto split = tile::SplitOp::create(b, tiling.choices.arithmetic, values);
-    Value slots = partOf(b, slot, 1);
-    for (int64_t number = 0; number < filters.terms; ++number) {
-      Indices target{b.getAffineDimExpr(0), b.getAffineDimExpr(1) + number * filters.slotWidth};
-      tile::WriteOp::create(b, split.getResult(number), slots,
-                            AffineMap::get(2, 0, target, b.getContext()), ValueRange());
+    return values.getDefiningOp<tile::LoadOp>() ? values
+                                                : input.emitter.zeroUnless(values, input.exists);
+  }
+
+  /// Of the finite values, so that an infinity spoils only the outputs that it meets.
+  Value largestIn(std::deque<StageInput> &inputs) {
+    Value largest;
+    for (StageInput &input : inputs) {
+      Value magnitude = math::AbsFOp::create(b, valuesOf(input));
+      Value isFinite = arith::CmpFOp::create(b, arith::CmpFPredicate::OLT, magnitude,
+                                             input.emitter.constant(b.getF32FloatAttr(INFINITY)));
+      magnitude = arith::SelectOp::create(b, isFinite, magnitude,
+                                          input.emitter.constant(b.getF32FloatAttr(0)));
+      largest = largest ? arith::MaximumFOp::create(b, largest, magnitude) : magnitude;
     }
-    tile::PublishOp::create(b, slot);
+    return tile::ReduceOp::create(b, tile::Combiner::Max, largest, ArrayRef<int64_t>{0, 1});
+  }
+
+  /// If `largest` is given, it is the job's largest input so far, and the slot also gets the scale.
+  void writeInput(Value slot, Value values, Value largest) {
+    auto write = [&](Value tile, int64_t part, int64_t column) {
+      Indices target{b.getAffineDimExpr(0), b.getAffineDimExpr(1) + column};
+      tile::WriteOp::create(b, tile, partOf(b, slot, part),
+                            AffineMap::get(2, 0, target, b.getContext()), ValueRange());
+    };
+    if (largest) {
+      auto [scale, inverse] = contraction::scalesFor(b, largest);
+      write(scale, 2, 0);
+      write(inverse, 2, 1);
+      values = multiply(b, values, tile::BroadcastOp::create(b, values.getType(), scale));
+    }
+    auto split = tile::SplitOp::create(b, tiling.choices.arithmetic, values);
+    for (int64_t number = 0; number < filters.terms; ++number)
+      write(split.getResult(number), 1, number * filters.slotWidth);
   }
 
   RankedTensorType sumsType() {
@@ -230,14 +189,13 @@ private:
                                         tiling.spanWidth, warpgroups * tile::kWarpgroupWarps);
   }
 
-  /// Adds one stage to the sums, of which null ones stand for zero.
-  Values multiplyStage(Values sums) {
-    Value slot = tile::TakeOp::create(b, ring);
+  /// Adds a slot's products to the sums, of which null ones stand for zero, and releases it.
+  Values addProducts(Value slot, Values sums) {
     Value weights = partOf(b, slot, 0);
     Value slots = partOf(b, slot, 1);
     auto future = tile::FutureType::get(b.getContext(), sumsType());
     int64_t spanSlots = tiling.positions / tiling.spans;
-    auto multiply = [&](int64_t number, int64_t weightTerm, int64_t inputTerm) {
+    auto start = [&](int64_t number, int64_t weightTerm, int64_t inputTerm) {
       const Product &product = filters.products[number];
       int64_t piece = number * filters.terms + weightTerm;
       Value a = tile::SliceOp::create(b, weightsType(filters.blockRows, filters.pieceWidth),
@@ -257,30 +215,84 @@ private:
     };
     // The small products go first, so that truncation takes less from them.
     for (int64_t number = 0; filters.terms > 1 && number < std::ssize(filters.products); ++number) {
-      multiply(number, 1, 0);
-      multiply(number, 0, 1);
+      start(number, 1, 0);
+      start(number, 0, 1);
     }
     for (int64_t number = 0; number < std::ssize(filters.products); ++number)
-      multiply(number, 0, 0);
+      start(number, 0, 0);
     for (Value &sum : llvm::reverse(sums))
       sum = tile::AwaitOp::create(b, sumsType(), sum, nullptr);
     tile::ReleaseOp::create(b, slot);
     return sums;
   }
 
-  Values accumulate() {
-    Values none(filters.blocks * tiling.spans, Value());
+  /// Sums, which are in units of `unit` if the input is scaled.
+  struct Totals {
+    Values sums;
+    Value unit;
+  };
+
+  /// One value for all of a tile of sums.
+  RankedTensorType unitType() { return tile::reducedType(sumsType(), {0, 1}); }
+  Value spread(Value unit) {
+    return unit ? tile::BroadcastOp::create(b, sumsType(), unit) : Value();
+  }
+
+  Totals addStage(Totals totals) {
+    Value slot = tile::TakeOp::create(b, ring);
+    auto readFactor = [&](int64_t column) -> Value {
+      Indices source{b.getAffineConstantExpr(0), b.getAffineConstantExpr(column)};
+      return tile::ReadOp::create(b, unitType(), partOf(b, slot, 2),
+                                  AffineMap::get(2, 0, source, b.getContext()), ValueRange());
+    };
+    // The scale only falls within a job, so the sums never grow by this.
+    if (totals.unit && tiling.stagesAhead < filters.stagesPerJob) {
+      Value change = spread(multiply(b, totals.unit, readFactor(0)));
+      for (Value &sum : totals.sums)
+        sum = multiply(b, sum, change);
+    }
+    if (filters.scales)
+      totals.unit = readFactor(1);
+    if (!filters.promotes)
+      return {addProducts(slot, totals.sums), totals.unit};
+    Values added = addProducts(slot, Values(totals.sums.size(), Value()));
+    for (auto [total, sum] : llvm::zip(totals.sums, added))
+      total = arith::AddFOp::create(b, total, sum);
+    return totals;
+  }
+
+  Totals addAllStages() {
+    int64_t count = filters.blocks * tiling.spans;
     if (filters.stagesPerJob == 1)
-      return multiplyStage(none);
-    Values zeros(none.size(), contraction::zeroTile(b, sumsType()));
-    return Values(emitLoop(b, filters.stagesPerJob, zeros, [&](Value, ValueRange totals) {
-                    if (!filters.promotes)
-                      return multiplyStage(totals);
-                    Values sums = multiplyStage(none);
-                    for (auto [sum, total] : llvm::zip(sums, totals))
-                      sum = arith::AddFOp::create(b, total, sum);
-                    return sums;
+      return addStage({Values(count, Value())});
+    Values zeros(count, contraction::zeroTile(b, sumsType()));
+    if (filters.scales)
+      zeros.push_back(contraction::zeroTile(b, unitType()));
+    auto unpack = [&](ValueRange values) {
+      return Totals{values.take_front(count), filters.scales ? values.back() : nullptr};
+    };
+    return unpack(emitLoop(b, filters.stagesPerJob, zeros, [&](Value, ValueRange carried) {
+                    auto [next, unit] = addStage(unpack(carried));
+                    if (unit)
+                      next.push_back(unit);
+                    return next;
                   }).getResults());
+  }
+
+  Values accumulate() {
+    Values inverses;
+    ElementEmitter emitter(program, {sumsType(), {}, {job}});
+    for (int64_t block = 0; filters.scales && block < filters.blocks; ++block)
+      inverses.push_back(
+          emitter.load(packed.inverses,
+                       {place.group, place.part,
+                        block * filters.blockRows + b.getAffineDimExpr(0) % filters.blockRows}));
+    auto [sums, unit] = addAllStages();
+    // The two factors meet first: either alone could take a sum out of range.
+    for (int64_t number = 0; unit && number < std::ssize(sums); ++number)
+      sums[number] =
+          multiply(b, sums[number], multiply(b, inverses[number / tiling.spans], spread(unit)));
+    return sums;
   }
 
   TileProgram &program;
@@ -291,8 +303,7 @@ private:
   const Geometry &geometry;
   JobPlace place;
   Type term;
-  tile::BufferOp packed;
-  tile::BufferOp counter;
+  PackedWeights packed;
   Value ring;
   Value job;
 };
@@ -324,6 +335,16 @@ Indices JobPlace::stepsAt(AffineExpr position) const {
   steps.push_back(place[1] * tiling.rows + position.floorDiv(tiling.pitch));
   steps.push_back(place[2] * tiling.columns + position % tiling.pitch);
   return steps;
+}
+
+SlotElement::SlotElement(const Filters &filters, AffineExpr stage, AffineExpr element) {
+  Indices inSlot = delinearize(element, filters.slotShape());
+  Indices ofStage = delinearize(stage, filters.stageShape());
+  channel = ofStage[0] * filters.stageChannels + inSlot.back();
+  for (size_t axis = 0; axis < filters.axes.size(); ++axis)
+    copies.push_back(ofStage[axis + 1] + inSlot[axis]);
+  exists = {productOf(filters.slotShape()) - 1 - element,
+            filters.geometry.inputChannels.size() - 1 - channel};
 }
 
 FilterRow::FilterRow(const Filters &filters, AffineExpr row)

@@ -39,6 +39,28 @@ struct FilterRow {
   Indices phases;
 };
 
+/// Which input channel, and which copy along each axis, an element of a stage's slots holds.
+struct SlotElement {
+  SlotElement(const Filters &filters, mlir::AffineExpr stage, mlir::AffineExpr element);
+
+  mlir::AffineExpr channel;
+  Indices copies;
+  Conditions exists;
+};
+
+struct PackedWeights {
+  static mlir::AffineExpr firstLine(const Filters &filters, mlir::AffineExpr group,
+                                    mlir::AffineExpr part, mlir::AffineExpr stage);
+
+  tile::BufferOp lines;
+  /// What undoes each row's scale, by group, part and row. Null without scaling.
+  tile::BufferOp inverses;
+};
+
+/// The kernel also sets `counter`, unless that is null, to zero.
+PackedWeights packWeights(TileProgram &program, const Filters &filters, tile::Arithmetic arithmetic,
+                          tile::BufferOp counter);
+
 void emitConvolution(TileProgram &program, const KernelRegion &region, const Tiling &tiling,
                      const Gpu &gpu);
 

@@ -243,13 +243,14 @@ private:
     trip = tile::tileType(shape, b.getF32Type(), layout);
   }
 
-  /// A staged row is a channel. Along it go the phases of the other axes, positions, then x's
-  /// phases.
+  /// A staged row is a channel.
   AffineExpr stagedColumn(const Indices &phases, AffineExpr position) const {
     auto shape = llvm::map_to_vector(ArrayRef(filters.axes).drop_back(),
                                      [](const AxisTiling &along) { return along.tilePhases; });
     AffineExpr outer = linearize(ArrayRef(phases).drop_back(), shape, position.getContext());
-    return (outer * tiling.stagedPositions() + position) * x.tilePhases + phases.back();
+    if (tiling.interleavesPhases())
+      return (outer * tiling.phasePitch() + position) * x.tilePhases + phases.back();
+    return (outer * x.tilePhases + phases.back()) * tiling.phasePitch() + position;
   }
 
   /// A round is a span of the positions if a fold takes all channels, else every other eight.

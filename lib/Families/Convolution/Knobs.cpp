@@ -9,12 +9,14 @@ namespace {
 
 // Rates for one SM, and latencies, in cycles of an H100.
 constexpr double kDramBytesPerCycle = 12;
-constexpr double kL2BytesPerCycle = 36;
+constexpr double kL2ReadBytesPerCycle = 36;
+constexpr double kL2WriteBytesPerCycle = 17;
 constexpr double kStoreBytesPerCycle = 32;
 constexpr double kSharedBytesPerCycle = 128;
 constexpr double kLoadLatency = 1000;
 constexpr double kStageLatency = 150;
 constexpr double kRoundLatency = 200;
+constexpr double kScaleLatency = 200;
 
 const int64_t kPositions[] = {16, 32, 48, 64, 96, 128, 192, 256, 288};
 const int64_t kStrips[] = {0, 32, 64, 128, 256, 512};
@@ -59,13 +61,14 @@ double cyclesOf(const Tiling &tiling, const Gpu &gpu) {
   double multiply = wgmmas * std::max(real(tiling.spanWidth) / 2, operands);
   double loadedBytes = real(tiling.slots * productOf(filters.slotShape()) * 4);
   double perThread = real(tiling.slotsPerThread() * (tiling.valuesPerSlot() + 3));
-  double load = kLoadLatency / real(tiling.stagesAhead) + kStageLatency +
-                perThread * real(choices.loaderWarps + 4);
+  double scaling = filters.scales ? kScaleLatency : 0;
+  double load = (kLoadLatency + scaling) / real(tiling.stagesAhead) + kStageLatency +
+                perThread * real(choices.loaderWarps + 4) * (filters.scales ? 1.5 : 1);
   double sums = real(filters.channels * filters.tilePhases() * tiling.positions);
   double finish = sums * 4 / kStoreBytesPerCycle + real(tiling.rounds) * kRoundLatency;
 
   // The loader runs on during the epilogue, until the ring is full.
-  double consume = multiply + (choices.warpgroups == 1 ? kStageLatency : kStageLatency / 3);
+  double consume = multiply + (kStageLatency + scaling) / (choices.warpgroups == 1 ? 1 : 3);
   double stage = tiling.ringDepth == 1 ? load + consume : std::max(load, consume);
   double banked = std::min(stages, real(tiling.ringDepth - 1));
   double alone = std::max(stages * load, (stages - banked) * stage + banked * consume + finish);
@@ -73,8 +76,6 @@ double cyclesOf(const Tiling &tiling, const Gpu &gpu) {
                             (real(tiling.weightBytes() + tiling.inputBytes()) + loadedBytes) /
                                 kSharedBytesPerCycle) +
                   sums * 8 / kSharedBytesPerCycle;
-  double l2 =
-      (stages * (real(tiling.weightBytes()) / 2 + loadedBytes) + sums * 4) / kL2BytesPerCycle;
   double waves = real(ceilDiv(tiling.jobs(), gpu.sms * choices.occupancy));
   double jobs = real(ceilDiv(tiling.jobs(), gpu.sms));
 
@@ -96,10 +97,12 @@ double cyclesOf(const Tiling &tiling, const Gpu &gpu) {
   double scattered = real(filters.x().phases / filters.x().tilePhases);
   double dram = 4 * (real(inputs) + stored * (1 + split) * scattered * scattered) /
                 kDramBytesPerCycle / gpu.sms;
+  double l2 = jobs * stages * (real(tiling.weightBytes()) + loadedBytes) / kL2ReadBytesPerCycle +
+              4 * stored * (1 + split) * scattered / kL2WriteBytesPerCycle / gpu.sms;
   double pack = real(tiling.weightBytes() * geometry.groups.size() * filters.jobsPerPlace) *
                 stages * 2 / kDramBytesPerCycle / gpu.sms;
   return pack + load +
-         bottleneck({waves * alone, jobs * stages * multiply, jobs * shared, jobs * l2, dram});
+         bottleneck({waves * alone, jobs * stages * multiply, jobs * shared, l2, dram});
 }
 
 /// Tries every setting of the knobs that can differ for one convolution.
@@ -107,7 +110,8 @@ class Search {
 public:
   Search(const Geometry &geometry, const Gpu &gpu) : geometry(geometry), gpu(gpu) {}
 
-  Choices run(tile::Arithmetic arithmetic) {
+  /// With its cycles.
+  std::pair<Choices, double> run(tile::Arithmetic arithmetic) {
     Choices choices{arithmetic};
     int64_t channels = geometry.outputChannels.size();
     for (int64_t foldZ : kFolds) {
@@ -123,7 +127,7 @@ public:
             tryStages(choices);
       }
     }
-    return best.value_or(Choices{arithmetic});
+    return {best.value_or(Choices{arithmetic}), leastCycles};
   }
 
 private:
@@ -241,6 +245,7 @@ Choices declareKnobs(KnobSet &knobs, Choices choices, const Geometry &geometry) 
   declare("stage_channels", choices.stageChannels, kStageChannels);
   declare("stages", choices.stages, {2, 3, 4, 6, 8});
   choices.queue = knobs.flag("queue", choices.queue);
+  choices.turns = knobs.flag("turns", choices.turns);
   if (choices.occupancy > 1)
     choices.loaderWarps = 4;
   return choices;
@@ -312,15 +317,36 @@ bool prefers(const KernelRegion &region) {
   return geometry.hasTaps() && fastest && (geometry.axes.back().dims() >> *fastest & 1) != 0;
 }
 
+/// Declares the knob `arithmetic`, and gives the best choices for its value.
+Choices chooseArithmetic(KnobSet &knobs, ContractOp op, const Geometry &geometry,
+                         const FamilyOptions &options) {
+  auto search = [&](tile::Arithmetic arithmetic) {
+    return Search(geometry, options.gpu).run(arithmetic);
+  };
+  Type operand = emittedValues(op.getLhs())[0].getType();
+  if (!operand.isF32() || options.precision == Precision::Fp32)
+    return search(contraction::chooseArithmetic(knobs, options.precision, op.getProductClass(),
+                                                operand, /*canScale=*/false))
+        .first;
+
+  // Scaled f16 has TF32's mantissa at twice the rate, but a narrower range, so it must earn its
+  // place.
+  auto [rounded, roundedCycles] = search(tile::Arithmetic::Tf32);
+  auto [scaled, scaledCycles] = search(tile::Arithmetic::F16);
+  std::string name =
+      knobs.choice("arithmetic", scaledCycles < 0.95 * roundedCycles ? "f16" : "tf32",
+                   {"tf32", "f16", "tf32x3", "f16x3", "bf16x3"}, {"tf32", "f16"});
+  return name == "tf32"  ? rounded
+         : name == "f16" ? scaled
+                         : search(*tile::symbolizeArithmetic(name)).first;
+}
+
 std::unique_ptr<KernelPlan> plan(const KernelRegion &region, const FamilyOptions &options,
                                  KnobSet &knobs) {
   ContractOp op = contractionOf(region);
   Geometry geometry = Geometry::of(op);
   bool meetsDemands = geometry.accept(FoldDemands::of(region.op()));
-  tile::Arithmetic arithmetic =
-      contraction::chooseArithmetic(knobs, options.precision, op.getProductClass(),
-                                    emittedValues(op.getLhs())[0].getType(), /*canScale=*/false);
-  Choices choices = declareKnobs(knobs, Search(geometry, options.gpu).run(arithmetic), geometry);
+  Choices choices = declareKnobs(knobs, chooseArithmetic(knobs, op, geometry, options), geometry);
   if (!meetsDemands || !makeFit(choices, geometry, options.gpu)) {
     (void)knobs.reject("no tile fits its folds and its prologue");
     return nullptr;

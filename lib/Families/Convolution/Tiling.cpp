@@ -17,6 +17,8 @@ constexpr int64_t kMostStagesAhead = 8;
 constexpr int64_t kLongestRun = 16384;
 /// Bounds the code of a stage, and the box of its weights.
 constexpr int64_t kMostPieces = 256;
+/// For the job queue, which pushes the ring to its next alignment, and the loader's largest values.
+constexpr int64_t kExchangeBytes = 1024 + 64;
 constexpr int64_t kMostStagedSums = 16384;
 
 int64_t roundUp(int64_t value, int64_t unit) { return ceilDiv(value, unit) * unit; }
@@ -85,6 +87,9 @@ Filters::Filters(const Geometry &geometry, const Choices &choices)
   stagesPerJob = productOf(stageShape());
   jobsPerPlace = productOf(jobShape());
   promotes = stagesPerJob > 1 && (terms > 1 || depth > kLongestRun);
+
+  scales =
+      contraction::needsScaling(choices.arithmetic, emittedValues(*geometry.input)[0].getType());
 
   if (blocks * y().shifts * x().shifts * slotWidth <= 4 * kMostPieces * pieceWidth)
     listProducts();
@@ -261,11 +266,14 @@ bool Tiling::cutBoxes(int64_t mostPositions, int64_t unit) {
 }
 
 void Tiling::planSharedMemory(const Gpu &gpu) {
-  int64_t room = contraction::Crew{.occupancy = choices.occupancy}.sharedBytes(gpu);
+  int64_t room =
+      contraction::Crew{.occupancy = choices.occupancy}.sharedBytes(gpu) - kExchangeBytes;
   auto depthWith = [&](int64_t count) {
     rounds = count;
     int64_t staging = stagedChannels() * stagingPitch() * 4;
-    return std::min(choices.stages, (room - staging) / roundUp(weightBytes() + inputBytes(), 1024));
+    return std::min(choices.stages,
+                    (room - staging) /
+                        roundUp(weightBytes() + inputBytes() + (filters.scales ? 1 : 0), 1024));
   };
   if (filters.geometry.holdsAllChannels)
     ringDepth = depthWith(spans);
@@ -288,7 +296,8 @@ void Tiling::planLoader() {
   int64_t reads =
       std::max<int64_t>(std::ssize(llvm::to_vector(filters.geometry.input->getOps<ReadOp>())), 1);
   int64_t values = valuesPerSlot() * (slotsPerThread() + reads - 1);
-  int64_t free = loaderRegisters - kLoaderSpare - kRegistersPerSlot * slotsPerThread();
+  int64_t free = loaderRegisters - kLoaderSpare - (filters.scales ? 2 : 0) -
+                 kRegistersPerSlot * slotsPerThread();
   stagesAhead = std::clamp<int64_t>(free / values, 0, kMostStagesAhead);
   while (stagesAhead > 0 && filters.stagesPerJob % stagesAhead != 0)
     --stagesAhead;
@@ -312,10 +321,21 @@ int64_t Tiling::inputBytes() const {
   return slots * filters.terms * filters.slotWidth / filters.pieceWidth * kStepBytes;
 }
 
+bool Tiling::interleavesPhases() const {
+  int64_t phases = filters.x().tilePhases;
+  return phases % 2 == 0 && filters.channels * filters.tilePhases() / phases % filters.blockRows == 0;
+}
+
+int64_t Tiling::phasePitch() const {
+  // Neighbouring lanes read from the phases in turn.
+  bool alternates = filters.x().tilePhases > 1 && !interleavesPhases();
+  return alternates ? roundUp(stagedPositions() - 16, 32) + 16 : stagedPositions();
+}
+
 int64_t Tiling::stagingPitch() const {
   // The lanes that write at once hold a few channels, which must lie in different banks.
-  int64_t skew = filters.x().tilePhases % 2 == 0 ? 16 : 8;
-  return roundUp(filters.tilePhases() * stagedPositions() - skew, 32) + skew;
+  int64_t skew = interleavesPhases() ? 16 : 8;
+  return roundUp(filters.tilePhases() * phasePitch() - skew, 32) + skew;
 }
 
 } // namespace kix::convolution

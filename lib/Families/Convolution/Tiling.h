@@ -42,6 +42,8 @@ struct Choices {
   int64_t stages = 4;
   /// Whether CTAs with many jobs each draw them from a counter, in order.
   bool queue = true;
+  /// Whether two warpgroups take turns at the tensor cores.
+  bool turns = true;
 };
 
 struct AxisTiling {
@@ -106,6 +108,8 @@ struct Filters {
   int64_t jobsPerPlace = 0;
   /// Whether each stage's sums are added to f32 totals.
   bool promotes = false;
+  /// Whether f32 values are scaled into the range of f16: the weights by row, the input by tile.
+  bool scales = false;
   llvm::SmallVector<Product> products;
   /// A stage's weights are packed as `lines` matrices, each of a few products' terms side by side.
   int64_t piecesPerLine = 0;
@@ -133,6 +137,10 @@ struct Tiling {
   int64_t stagedPositions() const {
     return positions / (filters.geometry.holdsAllChannels ? rounds : 1);
   }
+  /// Whether a thread holds all phases of the last axis, and so can stage them in output order.
+  bool interleavesPhases() const;
+  /// The room for one phase of a staged channel.
+  int64_t phasePitch() const;
   /// The row length of the matrix through which sums reach the epilogue.
   int64_t stagingPitch() const;
 
