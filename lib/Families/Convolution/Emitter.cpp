@@ -279,20 +279,26 @@ private:
                   }).getResults());
   }
 
-  Values accumulate() {
-    Values inverses;
+  Values loadInverses() {
+    Values inverses(filters.blocks, Value());
     ElementEmitter emitter(program, {sumsType(), {}, {job}});
     for (int64_t block = 0; filters.scales && block < filters.blocks; ++block)
-      inverses.push_back(
-          emitter.load(packed.inverses,
-                       {place.group, place.part,
-                        block * filters.blockRows + b.getAffineDimExpr(0) % filters.blockRows}));
-    auto [sums, unit] = addAllStages();
+      inverses[block] = emitter.load(
+          packed.inverses, {place.group, place.part,
+                            block * filters.blockRows + b.getAffineDimExpr(0) % filters.blockRows});
+    return inverses;
+  }
+
+  Sums accumulate() {
+    Values inverses = loadInverses();
+    Totals totals = addAllStages();
     // The two factors meet first: either alone could take a sum out of range.
-    for (int64_t number = 0; unit && number < std::ssize(sums); ++number)
-      sums[number] =
-          multiply(b, sums[number], multiply(b, inverses[number / tiling.spans], spread(unit)));
-    return sums;
+    auto withUnit = [this, unit = totals.unit](Values factors) {
+      for (Value &factor : factors)
+        factor = multiply(b, factor, spread(unit));
+      return factors;
+    };
+    return {totals.sums, withUnit(inverses), [=, this] { return withUnit(loadInverses()); }};
   }
 
   TileProgram &program;

@@ -64,8 +64,18 @@ PackedWeights packWeights(TileProgram &program, const Filters &filters, tile::Ar
 void emitConvolution(TileProgram &program, const KernelRegion &region, const Tiling &tiling,
                      const Gpu &gpu);
 
-/// Takes a job's sums, by block and then span, through the region's epilogue to memory.
+/// A job's sums, by block and then span.
+struct Sums {
+  Values tiles;
+  /// What each block must still be multiplied by; null for 1.
+  Values factors;
+  /// Loads the factors anew. Sums multiplied long before their round would fill the registers
+  /// twice.
+  std::function<Values()> reload;
+};
+
+/// Takes the sums through the region's epilogue to memory.
 void emitEpilogue(TileProgram &program, const KernelRegion &region, const JobPlace &place,
-                  mlir::Value job, mlir::ValueRange sums);
+                  mlir::Value job, Sums sums);
 
 } // namespace kix::convolution

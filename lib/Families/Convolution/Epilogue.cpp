@@ -84,7 +84,7 @@ struct SumPlace {
 
 /// Folds along positions straight from the accumulators, where a thread holds many of one channel.
 void foldInParts(TileProgram &program, const KernelRegion &region, const JobPlace &place, Value job,
-                 ValueRange sums) {
+                 const Sums &sums) {
   Builder &b = program.builder();
   const Tiling &tiling = place.tiling;
   const Filters &filters = tiling.filters;
@@ -108,11 +108,16 @@ void foldInParts(TileProgram &program, const KernelRegion &region, const JobPlac
   shape.append({tiling.positions / tiling.spanWidth / tiling.spans, tiling.spans, pieces});
 
   contraction::EpilogueFolds folds(region, program);
-  for (int64_t number = 0; number < std::ssize(sums); ++number) {
+  for (int64_t number = 0; number < std::ssize(sums.tiles); ++number) {
     for (int64_t piece = 0; piece < pieces; ++piece) {
       int64_t first = piece * kPartColumns;
-      Value values = contraction::extractColumns(b, sums[number], first,
-                                                 std::min(kPartColumns, tiling.spanWidth - first));
+      auto pieceOf = [&](Value tile) {
+        return tile ? contraction::extractColumns(b, tile, first,
+                                                  std::min(kPartColumns, tiling.spanWidth - first))
+                    : tile;
+      };
+      Value values = pieceOf(sums.tiles[number]);
+      values = contraction::multiply(b, values, pieceOf(sums.factors[number / tiling.spans]));
       SumPlace own(tiling, b.getAffineConstantExpr(number), b.getAffineDimExpr(0),
                    b.getAffineDimExpr(1) + first);
       Element element = Element::atPosition(
@@ -152,18 +157,20 @@ public:
     chooseTrip();
   }
 
-  void emit(ValueRange sums) {
+  void emit(Sums &sums) {
     for (int64_t round = 0; round < tiling.rounds; ++round) {
-      // A bias is on its way while the sums are staged.
-      bool takesAllChannels = trip.getDimSize(InEight) == channelsPerEight();
-      if (takesAllChannels) {
-        Round whole{round, b.getAffineConstantExpr(0), {job}};
+      // A bias is on its way while the sums are staged, and the next factors during the walk.
+      int64_t count = trip.getDimSize(InEight);
+      Round whole{round, b.getAffineConstantExpr(0), {job}};
+      if (count == channelsPerEight())
         loadPerChannel(whole);
-        walk(whole, stage(round, sums));
+      Value staged = stage(round, sums);
+      if (round + 1 < tiling.rounds)
+        sums.factors = sums.reload();
+      if (count == channelsPerEight()) {
+        walk(whole, staged);
         continue;
       }
-      Value staged = stage(round, sums);
-      int64_t count = trip.getDimSize(InEight);
       emitLoop(b, channelsPerEight() / count, {}, [&](Value counter, ValueRange) {
         walk({round, b.getAffineSymbolExpr(1) * count, {job, counter}}, staged);
         return Values();
@@ -254,7 +261,10 @@ private:
   }
 
   /// A round is a span of the positions if a fold takes all channels, else every other eight.
-  Value stage(int64_t round, ValueRange sums) {
+  Value stage(int64_t round, const Sums &sums) {
+    Values tiles = sums.tiles;
+    for (auto [index, tile] : llvm::enumerate(tiles))
+      tile = contraction::multiply(b, tile, sums.factors[index / tiling.spans]);
     AffineExpr number = b.getAffineDimExpr(0);
     SumPlace own(tiling, number, b.getAffineDimExpr(1), b.getAffineDimExpr(2));
     AffineExpr eight = own.filter.eight;
@@ -272,7 +282,7 @@ private:
     auto type = tile::SharedType::get(b.getContext(), tiling.stagedChannels(),
                                       tiling.stagingPitch(), b.getF32Type(), 0);
     Indices target{eight * channelsPerEight() + inEight, stagedColumn(own.filter.phases, position)};
-    return tile::StageOp::create(b, type, sums, AffineMap::get(3, 0, target, b.getContext()),
+    return tile::StageOp::create(b, type, tiles, AffineMap::get(3, 0, target, b.getContext()),
                                  IntegerSetAttr::get(toIntegerSet(isStaged, 3, 0)));
   }
 
@@ -427,11 +437,12 @@ private:
 } // namespace
 
 void emitEpilogue(TileProgram &program, const KernelRegion &region, const JobPlace &place,
-                  Value job, ValueRange sums) {
+                  Value job, Sums sums) {
   const Geometry &geometry = place.tiling.filters.geometry;
   SmallVector<KernelRegion::Output> outputs(region.outputs());
   if (geometry.foldedAxes != 0) {
     foldInParts(program, region, place, job, sums);
+    sums.factors = sums.reload();
     ArrayRef<int64_t> frame = extentsOf(geometry.input->getParentOp()->getResult(0));
     llvm::erase_if(outputs, [&](const KernelRegion::Output &output) {
       return extentsOf(output.value) != frame;

@@ -14,9 +14,16 @@ constexpr double kL2WriteBytesPerCycle = 17;
 constexpr double kStoreBytesPerCycle = 32;
 constexpr double kSharedBytesPerCycle = 128;
 constexpr double kLoadLatency = 1000;
+/// How long a load holds a line of L1.
+constexpr double kLineCyclesFromDram = 1400;
+constexpr double kLineCyclesFromL2 = 600;
 constexpr double kStageLatency = 150;
 constexpr double kRoundLatency = 200;
 constexpr double kScaleLatency = 200;
+
+/// Up to this size, latency counts for more than bandwidth.
+constexpr int64_t kSmallInputBytes = int64_t(48) << 20;
+constexpr int64_t kStepsThatFillAnSm = 2048;
 
 const int64_t kPositions[] = {16, 32, 48, 64, 96, 128, 192, 256, 288};
 const int64_t kStrips[] = {0, 32, 64, 128, 256, 512};
@@ -49,11 +56,23 @@ double bottleneck(std::initializer_list<double> times) {
   return std::sqrt(std::sqrt(sum));
 }
 
+/// What shared memory, which comes in steps of 32 KiB, leaves of L1.
+double linesOfL1(const Tiling &tiling) {
+  int64_t spared = std::max<int64_t>(kModestSharedBytes - tiling.sharedBytes(), -1);
+  return 416 + 256 * static_cast<double>(llvm::divideFloorSigned(spared, 32 * 1024));
+}
+
 double cyclesOf(const Tiling &tiling, const Gpu &gpu) {
   auto real = [](int64_t count) { return static_cast<double>(count); };
   const Filters &filters = tiling.filters;
   const Geometry &geometry = filters.geometry;
   const Choices &choices = tiling.choices;
+  int64_t outputs = geometry.groups.size() * geometry.outputChannels.size();
+  int64_t inputs = geometry.groups.size() * geometry.inputChannels.size();
+  for (const Axis &axis : geometry.axes) {
+    outputs *= axis.extent;
+    inputs *= axis.lastInput() + 1;
+  }
   double stages = real(filters.stagesPerJob);
   double wgmmas = real(std::ssize(filters.products) * (2 * filters.terms - 1) * choices.warpgroups *
                        tiling.spans);
@@ -62,16 +81,21 @@ double cyclesOf(const Tiling &tiling, const Gpu &gpu) {
   double loadedBytes = real(tiling.slots * productOf(filters.slotShape()) * 4);
   double perThread = real(tiling.slotsPerThread() * (tiling.valuesPerSlot() + 3));
   double scaling = filters.scales ? kScaleLatency : 0;
-  double load = (kLoadLatency + scaling) / real(tiling.stagesAhead) + kStageLatency +
+  // A warp's 128 bytes mostly lie in two lines.
+  double waitForLines = loadedBytes / 64 * real(choices.occupancy) / linesOfL1(tiling) *
+                        (inputs * 8 > gpu.l2Bytes ? kLineCyclesFromDram : kLineCyclesFromL2);
+  double load = std::max(kLoadLatency / real(tiling.stagesAhead), waitForLines) +
+                scaling / real(tiling.stagesAhead) + kStageLatency +
                 perThread * real(choices.loaderWarps + 4) * (filters.scales ? 1.5 : 1);
   double sums = real(filters.channels * filters.tilePhases() * tiling.positions);
   double finish = sums * 4 / kStoreBytesPerCycle + real(tiling.rounds) * kRoundLatency;
 
-  // The loader runs on during the epilogue, until the ring is full.
+  // The loader runs on during the epilogue, behind its stores, until the ring is full.
   double consume = multiply + (kStageLatency + scaling) / (choices.warpgroups == 1 ? 1 : 3);
   double stage = tiling.ringDepth == 1 ? load + consume : std::max(load, consume);
   double banked = std::min(stages, real(tiling.ringDepth - 1));
-  double alone = std::max(stages * load, (stages - banked) * stage + banked * consume + finish);
+  double alone =
+      std::max(stages * load + finish / 2, (stages - banked) * stage + banked * consume + finish);
   double shared = stages * (wgmmas * operands +
                             (real(tiling.weightBytes() + tiling.inputBytes()) + loadedBytes) /
                                 kSharedBytesPerCycle) +
@@ -80,12 +104,6 @@ double cyclesOf(const Tiling &tiling, const Gpu &gpu) {
   double jobs = real(ceilDiv(tiling.jobs(), gpu.sms));
 
   // A sector that is written in parts costs about two more.
-  int64_t outputs = geometry.groups.size() * geometry.outputChannels.size();
-  int64_t inputs = geometry.groups.size() * geometry.inputChannels.size();
-  for (const Axis &axis : geometry.axes) {
-    outputs *= axis.extent;
-    inputs *= axis.lastInput() + 1;
-  }
   int64_t width = filters.x().axis->extent;
   int64_t run = tiling.isFlat() ? std::min<int64_t>(width, 32)
                 : tiling.holdsWholeRows()
@@ -177,7 +195,27 @@ private:
     }
   }
 
+  /// Gives the depth of the deepest ring that fits.
+  int64_t tryRings(const Filters &filters, Choices choices) {
+    int64_t deepest = 0;
+    for (choices.stages = 4; choices.stages >= 2; --choices.stages) {
+      Tiling tiling(filters, choices, gpu);
+      if (!tiling.fits())
+        break;
+      deepest = std::max(deepest, tiling.ringDepth);
+      if (double cycles = cyclesOf(tiling, gpu); cycles < leastCycles) {
+        leastCycles = cycles;
+        best = choices;
+      }
+      choices.stages = tiling.ringDepth;
+    }
+    return deepest;
+  }
+
   void tryTiles(const Filters &filters, Choices choices) {
+    int64_t steps = filters.planes() * filters.y().steps * filters.x().steps;
+    bool isLarge =
+        steps * geometry.groups.size() * filters.jobsPerPlace > kStepsThatFillAnSm * gpu.sms;
     for (int64_t loaders : {8, 4}) {
       choices.loaderWarps = loaders;
       if (loaders == 8 && choices.occupancy > 1)
@@ -190,15 +228,9 @@ private:
           break;
         for (int64_t positions : llvm::reverse(kPositions)) {
           choices.tilePositions = positions;
-          Tiling tiling(filters, choices, gpu);
-          if (!tiling.fits())
-            continue;
-          if (double cycles = cyclesOf(tiling, gpu); cycles < leastCycles) {
-            leastCycles = cycles;
-            best = choices;
-          }
-          // Smaller tiles pay only for a deeper ring, or while there are few of them.
-          if (tiling.ringDepth > 2 && tiling.jobs() > 16 * gpu.sms && positions <= 256)
+          int64_t depth = tryRings(filters, choices);
+          // Smaller tiles pay only for a deeper ring, or to fill the card.
+          if (depth > 2 && positions <= 192 && isLarge)
             break;
         }
       }
@@ -305,7 +337,23 @@ bool accepts(const KernelRegion &region) {
          llvm::none_of(region.op().getOps<FoldOp>(), [](FoldOp fold) { return fold.getInlined(); });
 }
 
-/// Without taps, or with the channels last, TMA can feed the contraction family.
+/// Whether the loader serves a convolution without taps better than TMA does. It evaluates a
+/// prologue beside the products and not between them, and takes any alignment and element type.
+bool loadsBetter(const Geometry &geometry) {
+  std::optional<Access> heaviest;
+  for (ReadOp read : geometry.input->getOps<ReadOp>())
+    if (Access access = Access::of(read); !heaviest || access.footprint > heaviest->footprint)
+      heaviest = access;
+  const Axis &x = geometry.axes.back();
+  if (!heaviest || !x.dim || heaviest->strides[*x.dim] != 1 || geometry.inputChannels.dims.empty())
+    return false;
+  Value operand = emittedValues(*geometry.input)[0];
+  if (heaviest->footprint <= kSmallInputBytes)
+    return !operand.getDefiningOp<ReadOp>();
+  return heaviest->elementBytes != tile::bytesOf(operand.getType()) ||
+         heaviest->strides[geometry.inputChannels.dims.back()] * heaviest->elementBytes % 16 != 0;
+}
+
 bool prefers(const KernelRegion &region) {
   Geometry geometry = Geometry::of(contractionOf(region));
   if (geometry.hasPhases() || region.kind() == RegionKind::ContractFolds)
@@ -314,7 +362,7 @@ bool prefers(const KernelRegion &region) {
       Access::of(region.op()->getResult(0), region.outputs().front().map,
                  extentsOf(contractionOf(region).getResult()))
           .fastestDim();
-  return geometry.hasTaps() && fastest && (geometry.axes.back().dims() >> *fastest & 1) != 0;
+  return fastest && (geometry.axes.back().dims() >> *fastest & 1) != 0 && (geometry.hasTaps() || loadsBetter(geometry));
 }
 
 /// Declares the knob `arithmetic`, and gives the best choices for its value.

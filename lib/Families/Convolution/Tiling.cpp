@@ -10,6 +10,9 @@ namespace {
 constexpr int64_t kRegistersPerSm = 65536;
 /// For the epilogue's values, addresses, masks and counters.
 constexpr int64_t kConsumerSpare = 48;
+constexpr int64_t kMostSums = 144;
+/// For the terms and masks of a fold in parts.
+constexpr int64_t kFoldSpare = 24;
 constexpr int64_t kLoaderSpare = 22;
 constexpr int64_t kRegistersPerSlot = 2;
 constexpr int64_t kMostStagesAhead = 8;
@@ -186,8 +189,9 @@ Tiling::Tiling(const Filters &filters, const Choices &choices, const Gpu &gpu)
   int64_t warps = consumerWarps + choices.loaderWarps;
   int64_t entry = std::min<int64_t>(
       kRegistersPerSm / (warps * tile::kWarpSize * choices.occupancy) / 8 * 8, 248);
-  int64_t mostSums = std::min<int64_t>(
-      (entry * warps - 64 * choices.loaderWarps) / consumerWarps - kConsumerSpare, 144);
+  int64_t spare = kConsumerSpare + (filters.geometry.foldedAxes != 0 ? kFoldSpare : 0);
+  int64_t mostSums =
+      std::min((entry * warps - 64 * choices.loaderWarps) / consumerWarps - spare, kMostSums);
   int64_t copies = filters.blocks * (filters.promotes ? 2 : 1);
   int64_t width = std::min(choices.tilePositions, mostSums * 2 / copies / 8 * 8);
   if (width < 8 || filters.lines == 0)
@@ -214,8 +218,7 @@ Tiling::Tiling(const Filters &filters, const Choices &choices, const Gpu &gpu)
     places = {ceilDiv(places[0], positions)};
   slots = roundUp(positions + filters.y().halo() * pitch + filters.x().halo(), 8);
 
-  consumerRegisters =
-      std::max<int64_t>(roundUp(copies * spans * spanWidth / 2 + kConsumerSpare, 8), 96);
+  consumerRegisters = std::max<int64_t>(roundUp(copies * spans * spanWidth / 2 + spare, 8), 96);
   loaderRegisters = std::min<int64_t>(
       (entry * warps - consumerRegisters * consumerWarps) / choices.loaderWarps / 8 * 8, entry);
   consumerRegisters = std::min<int64_t>(
@@ -268,17 +271,27 @@ bool Tiling::cutBoxes(int64_t mostPositions, int64_t unit) {
 void Tiling::planSharedMemory(const Gpu &gpu) {
   int64_t room =
       contraction::Crew{.occupancy = choices.occupancy}.sharedBytes(gpu) - kExchangeBytes;
-  auto depthWith = [&](int64_t count) {
+  auto planWith = [&](int64_t count) {
     rounds = count;
-    int64_t staging = stagedChannels() * stagingPitch() * 4;
-    return std::min(choices.stages,
-                    (room - staging) /
-                        roundUp(weightBytes() + inputBytes() + (filters.scales ? 1 : 0), 1024));
+    ringDepth =
+        std::min(choices.stages, (room - stagedChannels() * stagingPitch() * 4) / slotBytes());
+    return std::pair(std::min<int64_t>(ringDepth, 3), sharedBytes() <= kModestSharedBytes);
   };
   if (filters.geometry.holdsAllChannels)
-    ringDepth = depthWith(spans);
+    planWith(spans);
   else
-    ringDepth = depthWith(depthWith(2) < 3 && depthWith(4) > depthWith(2) ? 4 : 2);
+    planWith(planWith(4) > planWith(2) ? 4 : 2);
+}
+
+int64_t Tiling::slotBytes() const {
+  return roundUp(weightBytes() + inputBytes() + (filters.scales ? 1 : 0), 1024);
+}
+
+int64_t Tiling::sharedBytes() const {
+  // The driver keeps another 1 KiB for each.
+  return (ringDepth * slotBytes() + stagedChannels() * stagingPitch() * 4 + kExchangeBytes + 1024 +
+          128) *
+         choices.occupancy;
 }
 
 void Tiling::planLoader() {
@@ -323,7 +336,8 @@ int64_t Tiling::inputBytes() const {
 
 bool Tiling::interleavesPhases() const {
   int64_t phases = filters.x().tilePhases;
-  return phases % 2 == 0 && filters.channels * filters.tilePhases() / phases % filters.blockRows == 0;
+  return phases % 2 == 0 &&
+         filters.channels * filters.tilePhases() / phases % filters.blockRows == 0;
 }
 
 int64_t Tiling::phasePitch() const {

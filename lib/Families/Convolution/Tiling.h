@@ -16,6 +16,9 @@ namespace kix::convolution {
 /// The bytes of a slot that one wgmma takes.
 constexpr int64_t kStepBytes = 32;
 
+/// With more shared memory than this, an SM has so little L1 left that few loads can be in flight.
+constexpr int64_t kModestSharedBytes = int64_t(196) * 1024;
+
 /// The knobs. Sizes are upper limits.
 struct Choices {
   tile::Arithmetic arithmetic = tile::Arithmetic::Tf32;
@@ -130,6 +133,9 @@ struct Tiling {
   int64_t jobs() const;
   int64_t weightBytes() const;
   int64_t inputBytes() const;
+  int64_t slotBytes() const;
+  /// Of all the CTAs on an SM.
+  int64_t sharedBytes() const;
   /// What one round of the epilogue takes.
   int64_t stagedChannels() const {
     return filters.channels / (filters.geometry.holdsAllChannels ? 1 : rounds);
