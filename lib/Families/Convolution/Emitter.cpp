@@ -106,31 +106,45 @@ private:
     return {ElementEmitter(program, placement), exists};
   }
 
+  /// Loops over the job's stages, `atOnce` a trip.
+  scf::ForOp forStages(int64_t atOnce, ValueRange initial, contraction::LoopBody body) {
+    if (!filters.skippingAxis)
+      return emitLoop(b, filters.stagesPerJob / atOnce, initial, body);
+    auto tripAt = [&](int64_t firstCopy, int64_t secondCopy) {
+      AffineExpr copy =
+          firstCopy + place.partDigits[*filters.skippingAxis] * (secondCopy - firstCopy);
+      return contraction::applyExpr(b, copy * (filters.stagesPerCopy / atOnce), job);
+    };
+    auto [first, second] = filters.neededCopies;
+    Value begin = tripAt(first.low, second.low);
+    Value end = tripAt(first.high + 1, second.high + 1);
+    return emitLoop(b, begin, end, contraction::indexConstant(b, 1), initial, body);
+  }
+
   void load() {
     Values none;
     if (filters.scales)
       none.push_back(contraction::zeroTile(b, tile::reducedType(loaderType(), {0, 1})));
-    emitLoop(b, filters.stagesPerJob / tiling.stagesAhead, none,
-             [&](Value trip, ValueRange carried) {
-               Values symbols{job, trip};
-               AffineExpr first = b.getAffineSymbolExpr(1) * tiling.stagesAhead;
-               // All loads start before the first wait, for a slot or for data.
-               std::deque<StageInput> inputs;
-               for (int64_t ahead = 0; ahead < tiling.stagesAhead; ++ahead) {
-                 inputs.push_back(inputOf(first + ahead, symbols));
-                 for (ReadOp read : geometry.input->getOps<ReadOp>())
-                   inputs.back().emitter.tileOf(read);
-               }
-               Values largest = carried;
-               for (int64_t ahead = 0; ahead < tiling.stagesAhead; ++ahead) {
-                 Value slot = acquireWithWeights(first + ahead, symbols);
-                 if (filters.scales && ahead == 0)
-                   largest[0] = arith::MaximumFOp::create(b, largest[0], largestIn(inputs));
-                 writeInput(slot, valuesOf(inputs[ahead]), filters.scales ? largest[0] : nullptr);
-                 tile::PublishOp::create(b, slot);
-               }
-               return largest;
-             });
+    forStages(tiling.stagesAhead, none, [&](Value trip, ValueRange carried) {
+      Values symbols{job, trip};
+      AffineExpr first = b.getAffineSymbolExpr(1) * tiling.stagesAhead;
+      // All loads start before the first wait, for a slot or for data.
+      std::deque<StageInput> inputs;
+      for (int64_t ahead = 0; ahead < tiling.stagesAhead; ++ahead) {
+        inputs.push_back(inputOf(first + ahead, symbols));
+        for (ReadOp read : geometry.input->getOps<ReadOp>())
+          inputs.back().emitter.tileOf(read);
+      }
+      Values largest = carried;
+      for (int64_t ahead = 0; ahead < tiling.stagesAhead; ++ahead) {
+        Value slot = acquireWithWeights(first + ahead, symbols);
+        if (filters.scales && ahead == 0)
+          largest[0] = arith::MaximumFOp::create(b, largest[0], largestIn(inputs));
+        writeInput(slot, valuesOf(inputs[ahead]), filters.scales ? largest[0] : nullptr);
+        tile::PublishOp::create(b, slot);
+      }
+      return largest;
+    });
   }
 
   Value acquireWithWeights(AffineExpr stage, const Values &symbols) {
@@ -271,7 +285,7 @@ private:
     auto unpack = [&](ValueRange values) {
       return Totals{values.take_front(count), filters.scales ? values.back() : nullptr};
     };
-    return unpack(emitLoop(b, filters.stagesPerJob, zeros, [&](Value, ValueRange carried) {
+    return unpack(forStages(1, zeros, [&](Value, ValueRange carried) {
                     auto [next, unit] = addStage(unpack(carried));
                     if (unit)
                       next.push_back(unit);
@@ -345,7 +359,13 @@ Indices JobPlace::stepsAt(AffineExpr position) const {
 
 SlotElement::SlotElement(const Filters &filters, AffineExpr stage, AffineExpr element) {
   Indices inSlot = delinearize(element, filters.slotShape());
-  Indices ofStage = delinearize(stage, filters.stageShape());
+  SmallVector<int64_t, 5> shape = filters.stageShape();
+  Indices ofStage = delinearize(stage, shape);
+  if (std::optional<size_t> axis = filters.skippingAxis) {
+    shape[*axis + 1] = 1;
+    ofStage = delinearize(stage % filters.stagesPerCopy, shape);
+    ofStage[*axis + 1] = stage.floorDiv(filters.stagesPerCopy);
+  }
   channel = ofStage[0] * filters.stageChannels + inSlot.back();
   for (size_t axis = 0; axis < filters.axes.size(); ++axis)
     copies.push_back(ofStage[axis + 1] + inSlot[axis]);

@@ -165,7 +165,7 @@ public:
       if (count == channelsPerEight())
         loadPerChannel(whole);
       Value staged = stage(round, sums);
-      if (round + 1 < tiling.rounds)
+      if (round + 1 < tiling.rounds && (geometry.holdsAllChannels || firstInEight(round + 1) == 0))
         sums.factors = sums.reload();
       if (count == channelsPerEight()) {
         walk(whole, staged);
@@ -191,6 +191,9 @@ private:
     return along.axis->dim ? output.strides[*along.axis->dim] : 0;
   }
   int64_t channelsPerEight() const { return geometry.holdsAllChannels ? 8 : 16 / tiling.rounds; }
+  /// Rounds take the even eights first, so that their registers are soon free.
+  int64_t parityOf(int64_t round) const { return round * 2 / tiling.rounds; }
+  int64_t firstInEight(int64_t round) const { return round * channelsPerEight() % 8; }
   int64_t eights() const { return tiling.stagedChannels() / channelsPerEight(); }
   /// In windows, as runs are.
   int64_t width() const { return x.axis->extent / x.axis->window; }
@@ -274,9 +277,9 @@ private:
     if (geometry.holdsAllChannels) {
       position = position - round * tiling.stagedPositions();
     } else {
-      ofRound = eight % 2 - round % 2;
+      ofRound = eight % 2 - parityOf(round);
       eight = eight.floorDiv(2);
-      inEight = inEight - round / 2 * channelsPerEight();
+      inEight = inEight - firstInEight(round);
     }
     Conditions isStaged{ofRound, -ofRound, inEight, channelsPerEight() - 1 - inEight, own.exists};
     auto type = tile::SharedType::get(b.getContext(), tiling.stagedChannels(),
@@ -292,8 +295,8 @@ private:
     AffineExpr inEight = coordinate(InEight) + round.firstInEight;
     if (geometry.holdsAllChannels)
       return FilterRow::channelAt(filters, coordinate(Eight), inEight);
-    return FilterRow::channelAt(filters, coordinate(Eight) * 2 + round.number % 2,
-                                inEight + round.number / 2 * channelsPerEight());
+    return FilterRow::channelAt(filters, coordinate(Eight) * 2 + parityOf(round.number),
+                                inEight + firstInEight(round.number));
   }
 
   /// With its staged column.
@@ -334,27 +337,32 @@ private:
            (kSectorBytes / output.elementBytes);
   }
 
-  bool foldsOnTheWay() const { return geometry.wholeDims != 0; }
-
   /// Loads what depends on the channel alone, such as a bias, once for all trips.
   void loadPerChannel(Round &round) {
-    if (foldsOnTheWay())
+    if (geometry.holdsAllChannels)
       return;
     AffineExpr zero = b.getAffineConstantExpr(0);
-    ElementEmitter emitter(program,
-                           {trip, elementAt(round, zero, zero).first.indices, round.symbols});
+    // A fold's body has each index twice.
+    Indices indices = elementAt(round, zero, zero).first.indices;
+    size_t rank = indices.size();
+    indices.append(Indices(indices));
+    ElementEmitter emitter(program, {trip, indices, round.symbols});
+    DimSet positions = 0;
+    for (const Axis &axis : geometry.axes)
+      positions |= axis.dims();
     auto isPerChannel = [&](ReadOp read) {
       return !isInternal(read) && read.getSymbols().empty() &&
-             llvm::none_of(geometry.axes, [&](const Axis &axis) {
-               return llvm::any_of(llvm::seq(read.getMap().getNumDims()), [&](unsigned dim) {
-                 return (axis.dims() >> dim & 1) != 0 && read.getMap().isFunctionOfDim(dim);
-               });
+             llvm::none_of(llvm::seq(read.getMap().getNumDims()), [&](unsigned dim) {
+               return (positions >> dim % rank & 1) != 0 && read.getMap().isFunctionOfDim(dim);
              });
     };
-    for (MapOp map : region.op().getOps<MapOp>())
-      for (ReadOp read : map.getBody().getOps<ReadOp>())
-        if (isPerChannel(read))
+    Operation *contract = geometry.input->getParentOp();
+    for (Operation *op = contract->getNextNode(); !isa<StoreOp>(op); op = op->getNextNode()) {
+      bool isWalked = isa<FoldOp>(op) ? geometry.pools() : extentsOf(op->getResult(0)) == extentsOf(contract->getResult(0));
+      for (ReadOp read : op->getRegion(0).getOps<ReadOp>())
+        if (isWalked && isPerChannel(read))
           round.perChannel.emplace_back(read, emitter.tileOf(read));
+    }
   }
 
   void walk(const Round &round, Value staged) {
@@ -392,15 +400,18 @@ private:
   }
 
   void finish(const Round &round, const Placement &placement, Value sums) {
-    if (foldsOnTheWay()) {
+    auto prepare = [&](ElementEmitter &emitter) {
+      for (auto [read, tile] : round.perChannel)
+        emitter.bind(read, tile);
+    };
+    if (geometry.wholeDims != 0) {
+      contraction::Cut whole{geometry.wholeDims, 1, b.getAffineConstantExpr(0)};
       contraction::EpilogueFolds(region, program)
-          .finish(placement, sums,
-                  contraction::Cut{geometry.wholeDims, 1, b.getAffineConstantExpr(0)});
+          .finish(placement, sums, whole, /*storesWide=*/true, prepare);
       return;
     }
     ElementEmitter emitter(program, placement);
-    for (auto [read, tile] : round.perChannel)
-      emitter.bind(read, tile);
+    prepare(emitter);
     emitter.bind(geometry.input->getParentOp()->getResult(0), sums);
     // A load is never moved above a store, so all of them go first.
     for (const KernelRegion::Output &stored : outputs)

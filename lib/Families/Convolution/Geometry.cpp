@@ -226,6 +226,11 @@ void Axis::placeOutput(Indices &indices, AffineExpr output) const {
 
 void Axis::placeInput(Indices &indices, AffineExpr m, AffineExpr t) const {
   placeWeight(indices, m * phases, t);
+  // With one window the body has lost the dimension that counts them, and a halo would wrap around.
+  if (dim && side > 1 && extent == side) {
+    indices[*dim] = getAffineConstantExpr(0, m.getContext());
+    indices[*dim + 1] = m * phases;
+  }
 }
 
 void Axis::placeWeight(Indices &indices, AffineExpr r, AffineExpr t) const {

@@ -74,6 +74,9 @@ double cyclesOf(const Tiling &tiling, const Gpu &gpu) {
     inputs *= axis.lastInput() + 1;
   }
   double stages = real(filters.stagesPerJob);
+  if (auto [first, second] = filters.neededCopies; filters.skippingAxis)
+    stages =
+        real(filters.stagesPerCopy * (first.high - first.low + second.high - second.low + 2)) / 2;
   double wgmmas = real(std::ssize(filters.products) * (2 * filters.terms - 1) * choices.warpgroups *
                        tiling.spans);
   double operands = 16 + real(tiling.spanWidth) / 4;
@@ -103,13 +106,13 @@ double cyclesOf(const Tiling &tiling, const Gpu &gpu) {
   double waves = real(ceilDiv(tiling.jobs(), gpu.sms * choices.occupancy));
   double jobs = real(ceilDiv(tiling.jobs(), gpu.sms));
 
-  // A sector that is written in parts costs about two more.
+  // A sector that is written in parts costs about three more.
   int64_t width = filters.x().axis->extent;
   int64_t run = tiling.isFlat() ? std::min<int64_t>(width, 32)
                 : tiling.holdsWholeRows()
                     ? tiling.rows * filters.y().phases * width
                     : std::min(tiling.columns * filters.x().tilePhases, width);
-  double split = tiling.isFlat() || width % 8 != 0 ? 16 / real(run) : 2 / real(run);
+  double split = tiling.isFlat() || width % 8 != 0 ? 24 / real(run) : 4 / real(run);
   double stored = real(outputs) /
                   real(geometry.pools() ? filters.x().axis->window * filters.y().axis->window : 1);
   double scattered = real(filters.x().phases / filters.x().tilePhases);
@@ -337,8 +340,16 @@ bool accepts(const KernelRegion &region) {
          llvm::none_of(region.op().getOps<FoldOp>(), [](FoldOp fold) { return fold.getInlined(); });
 }
 
-/// Whether the loader serves a convolution without taps better than TMA does. It evaluates a
-/// prologue beside the products and not between them, and takes any alignment and element type.
+/// The contraction family's TMA boxes serve a few taps along the last axis, for many channels.
+bool isMoreThanAWindow(const Geometry &geometry) {
+  const Axis &x = geometry.axes.back();
+  return llvm::any_of(ArrayRef(geometry.axes).drop_back(),
+                      [](const Axis &axis) { return axis.taps > 1; }) ||
+         (x.taps > 1 && (x.stride > 1 || x.taps > 3 || geometry.inputChannels.size() < 64));
+}
+
+/// Whether the loader serves such a convolution better than TMA does. It evaluates a prologue
+/// beside the products and not between them, and takes any alignment and element type.
 bool loadsBetter(const Geometry &geometry) {
   std::optional<Access> heaviest;
   for (ReadOp read : geometry.input->getOps<ReadOp>())
@@ -362,7 +373,8 @@ bool prefers(const KernelRegion &region) {
       Access::of(region.op()->getResult(0), region.outputs().front().map,
                  extentsOf(contractionOf(region).getResult()))
           .fastestDim();
-  return fastest && (geometry.axes.back().dims() >> *fastest & 1) != 0 && (geometry.hasTaps() || loadsBetter(geometry));
+  return fastest && (geometry.axes.back().dims() >> *fastest & 1) != 0 &&
+         (isMoreThanAWindow(geometry) || loadsBetter(geometry));
 }
 
 /// Declares the knob `arithmetic`, and gives the best choices for its value.
@@ -382,7 +394,7 @@ Choices chooseArithmetic(KnobSet &knobs, ContractOp op, const Geometry &geometry
   auto [rounded, roundedCycles] = search(tile::Arithmetic::Tf32);
   auto [scaled, scaledCycles] = search(tile::Arithmetic::F16);
   std::string name =
-      knobs.choice("arithmetic", scaledCycles < 0.95 * roundedCycles ? "f16" : "tf32",
+      knobs.choice("arithmetic", scaledCycles < 0.88 * roundedCycles ? "f16" : "tf32",
                    {"tf32", "f16", "tf32x3", "f16x3", "bf16x3"}, {"tf32", "f16"});
   return name == "tf32"  ? rounded
          : name == "f16" ? scaled

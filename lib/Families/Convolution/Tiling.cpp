@@ -89,6 +89,7 @@ Filters::Filters(const Geometry &geometry, const Choices &choices)
   slotWidth = roundUp(productOf(slotShape()), pieceWidth);
   stagesPerJob = productOf(stageShape());
   jobsPerPlace = productOf(jobShape());
+  findSkippedStages();
   promotes = stagesPerJob > 1 && (terms > 1 || depth > kLongestRun);
 
   scales =
@@ -136,6 +137,25 @@ SmallVector<int64_t, 5> Filters::jobShape() const {
     shape.push_back(tiling.phases / tiling.tilePhases);
   shape.push_back(ceilDiv(geometry.outputChannels.size(), channels));
   return shape;
+}
+
+void Filters::findSkippedStages() {
+  stagesPerCopy = stagesPerJob;
+  const AxisTiling *found = llvm::find_if(axes, [](const AxisTiling &tiling) {
+    return tiling.phases == 2 && tiling.tilePhases == 1 && tiling.stageCopies < tiling.copies &&
+           tiling.shifts == 1;
+  });
+  if (found == axes.end())
+    return;
+  skippingAxis = found - axes.begin();
+  stagesPerCopy /= found->copies;
+  for (int64_t phase : {0, 1}) {
+    Interval &needed = neededCopies[phase] = Interval::below(found->copies);
+    while (needed.low < needed.high && !found->hasWeights(phase, needed.low, 0))
+      ++needed.low;
+    while (needed.low < needed.high && !found->hasWeights(phase, needed.high, 0))
+      --needed.high;
+  }
 }
 
 void Filters::listProducts() {
@@ -312,7 +332,7 @@ void Tiling::planLoader() {
   int64_t free = loaderRegisters - kLoaderSpare - (filters.scales ? 2 : 0) -
                  kRegistersPerSlot * slotsPerThread();
   stagesAhead = std::clamp<int64_t>(free / values, 0, kMostStagesAhead);
-  while (stagesAhead > 0 && filters.stagesPerJob % stagesAhead != 0)
+  while (stagesAhead > 0 && filters.stagesPerCopy % stagesAhead != 0)
     --stagesAhead;
 }
 

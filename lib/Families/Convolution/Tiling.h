@@ -109,6 +109,11 @@ struct Filters {
   int64_t slotWidth = 0;
   int64_t stagesPerJob = 0;
   int64_t jobsPerPlace = 0;
+  /// An axis whose two phases go to different jobs, and whose copies to different stages. Those
+  /// then count slowest, and a job runs only the stages of the copies that its phase needs.
+  std::optional<size_t> skippingAxis;
+  std::array<Interval, 2> neededCopies;
+  int64_t stagesPerCopy = 0;
   /// Whether each stage's sums are added to f32 totals.
   bool promotes = false;
   /// Whether f32 values are scaled into the range of f16: the weights by row, the input by tile.
@@ -119,6 +124,7 @@ struct Filters {
   int64_t lines = 0;
 
 private:
+  void findSkippedStages();
   void listProducts();
 };
 

@@ -138,3 +138,24 @@ kix.problem @pooled_globally version 1 axes(n = 13) {
   %y = kix.reduction mean(%active, axes = [2, 3])
   kix.output %y
 }
+
+// Far outside f16's range, and each stage is larger than the last, so its scale changes.
+kix.problem @growing_channels version 1 axes(n = 13) {
+  %x = kix.input f32[1, 72, 4, n] normal(0, 1e-20)
+  %w = kix.parameter "w" f32[9, 72, 3, 3] normal(0, 1e12)
+  %exponents = kix.iota(length = 72, dtype = f32)
+  %eighths = kix.elementwise mul(%exponents, 0.125)
+  %powers = kix.elementwise exp2(%eighths)
+  %factors = kix.reshape(%powers, shape = [72, 1, 1])
+  %grown = kix.elementwise mul(%x, %factors)
+  %y = kix.conv(%grown, %w, padding = 1)
+  kix.output %y
+}
+
+kix.problem @one_window version 1 axes(n = 13) {
+  %x = kix.input f32[2, 4, n, 5, 4] normal(0, 1)
+  %w = kix.parameter "w" f32[5, 4, 3, 3, 3] normal(0, 0.1)
+  %sums = kix.conv(%x, %w)
+  %y = kix.pool max(%sums, window = 2)
+  kix.output %y
+}
