@@ -14,6 +14,7 @@ namespace kix {
 namespace {
 
 constexpr int64_t kMaxUnrolledCost = 2048;
+constexpr int64_t kMostTermsRoundedOnce = 16;
 
 ArrayRef<int64_t> termsOf(Operation *op) {
   auto fold = dyn_cast<FoldOp>(op);
@@ -194,8 +195,12 @@ void applyHoist(Hoist &hoist) {
   FoldOp operandSum = createOperandSum(builder, hoist);
   SmallVector<AffineExpr> anyTerm(sum.getExtents().size(), builder.getAffineConstantExpr(0));
 
+  // Rounded one by one, many terms would err less than their sum does when it is rounded once.
+  ProductClass productClass = productOf(sum.getExtents()) > kMostTermsRoundedOnce
+                                  ? ProductClass::Matmul
+                                  : old.getProductClass();
   auto contract = ContractOp::create(builder, old.getLoc(), sum.getResult(0).getType(),
-                                     old.getProductClass(), old.getExtents(), old.getOriginAttr());
+                                     productClass, old.getExtents(), old.getOriginAttr());
   BodyBuilder summed(old.getLoc(), hoist.space);
   Point kept{llvm::map_to_vector(hoist.keptDims,
                                  [&](unsigned dim) { return builder.getAffineDimExpr(dim); })};

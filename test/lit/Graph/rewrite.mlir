@@ -126,3 +126,13 @@ kix.problem @not_past_a_scale_along_the_sum version 1 {
   %mean = kix.reduction mean(%scaled, axes = 1)
   kix.output %mean
 }
+
+// CHECK-LABEL: @long_sum_is_multiplied_as_a_matmul_is
+//       CHECK:   kix.contract matmul {{.*}} : tensor<2x5xf32>
+kix.problem @long_sum_is_multiplied_as_a_matmul_is version 1 {
+  %x = kix.input f32[2, 3, 30]
+  %w = kix.input f32[5, 3, 1]
+  %mixed = kix.conv(%x, %w)
+  %y = kix.reduction sum(%mixed, axes = 2)
+  kix.output %y
+}
