@@ -517,12 +517,9 @@ std::unique_ptr<KernelPlan> plan(const KernelRegion &region, const FamilyOptions
   }
   auto made = std::make_unique<ResidentPlan>(region, *residence, Teams::of(*residence, options.gpu),
                                              options.gpu);
-  made->inRegisters = knobs.integer("in_registers", 10, {4, 6, 8, 9, 10, 11, 12}, {8, 10, 11, 12});
-  // About 48 KiB.
-  made->inFlight = knobs.integer("in_flight",
-                                 residence->piece > 3500   ? 3
-                                 : residence->piece > 2500 ? 4
-                                                           : 6,
+  made->inRegisters = knobs.integer("in_registers", 9, {4, 6, 8, 9, 10, 11, 12}, {8, 10, 11, 12});
+  // About 64 KiB.
+  made->inFlight = knobs.integer("in_flight", residence->piece > 3000 ? 4 : 6,
                                  {1, 2, 3, 4, 6, 8, 14}, {2, 3, 4, 6});
   return made;
 }
