@@ -20,6 +20,10 @@ using Axis = SlidingWindow::Axis;
 using Indices = SmallVector<AffineExpr>;
 using contraction::Values;
 
+/// More would leave too few CTAs on an SM to overlap their phases, or spill.
+constexpr int64_t kMostWarps = 8;
+constexpr int64_t kMostResults = 32;
+
 /// A result and a tap that meet element 1. They may lie outside the iteration space.
 std::pair<int64_t, int64_t> meetingOfFirst(const Axis &axis) {
   if (!axis.tap)
@@ -280,13 +284,15 @@ private:
 class WindowPlan : public KernelPlan {
 public:
   WindowPlan(const KernelRegion &region, const FamilyOptions &options, KnobSet &knobs)
-      : region(region), gpu(options.gpu), warps(knobs.integer("warps", 4, {2, 4, 8})),
-        mostResults(knobs.integer("elements", 32, {1, 2, 4, 8, 16, 32}, {8, 16})) {}
+      : region(region), gpu(options.gpu),
+        warps(knobs.integer("warps", 4, {1, 2, 4, 8, 16, 32}, {2, 8})),
+        mostResults(knobs.integer("elements", 32, {1, 2, 4, 8, 16, 32, 64}, {8, 16})) {}
 
   void emit(TileProgram &program) const override {
     SlidingWindow window = *SlidingWindow::of(region.mainOps()[0]);
     Tiling tiling =
-        Tiling::choose(window, warps, mostResults, elementBytesOf(region.outputs()[0].value), gpu);
+        Tiling::choose(window, std::min(warps, kMostWarps), std::min(mostResults, kMostResults),
+                       elementBytesOf(region.outputs()[0].value), gpu);
     WindowEmitter(program, region, window, tiling).emit();
   }
 

@@ -16,8 +16,9 @@ constexpr int64_t kMostStagedRegisters = 48;
 constexpr int64_t kMostWeights = 64;
 constexpr int64_t kMostTerms = 1024;
 constexpr double kL2BytesPerCycle = 25;
-/// What the two sectors cost that a row of a job shares with its neighbours.
-constexpr int64_t kSplitRowCycles = 24;
+/// What the two sectors cost that a row of a job shares with its neighbours. It is counted at
+/// three times its cycles, since it holds up DRAM while instructions mostly hide behind that.
+constexpr int64_t kSplitRowCycles = 72;
 
 /// How many threads lie along each dimension of `shape`, and the layout that says so.
 std::pair<Extents, tile::Layout> spread(ArrayRef<int64_t> shape, int64_t warps) {
