@@ -57,8 +57,9 @@ MemorySystem::MemorySystem(const Card &card, double copies, const Sharing &shari
 }
 
 MemorySystem::Line &MemorySystem::lookUp(uint64_t line, uint32_t cta) {
-  // Neighbouring lines stay together, for the host's own cache.
-  Line &entry = lines[(mix(line >> 2) >> (64 - kTrackedLineBits)) ^ (line & 3)];
+  // Neighbouring lines stay together, for the host's own cache. CTAs that share a line do not.
+  uint64_t place = mix(line >> 2) + mix(mix(cta) >> 20);
+  Line &entry = lines[(place >> (64 - kTrackedLineBits)) ^ (line & 3)];
   auto tag = uint32_t(line) | 1u << 31;
   // Reuse between CTAs is in BufferSharing, whether or not they meet on a simulated SM.
   if (entry.tag != tag || entry.cta != cta) {

@@ -254,6 +254,16 @@ TEST(Timing, OnePassOverALargeBufferReadsItOnceHoweverWideTheWindow) {
   EXPECT_THAT(estimate(program).launches[0].counters.dramBytesRead, isNear(kBytes, 0.2));
 }
 
+TEST(Timing, CtasOfOneSmThatRereadWeightsFetchThemOnce) {
+  for (int64_t threads : {512, 768, 1024}) {
+    Program program = programOf(R"(mad.wide.u32 %a, %t, 16, %x; mov.u64 %k, 0;
+      loop: ld.global.cg.v4.f32 {%f0, %f1, %f2, %f3}, [%a]; add.f32 %f4, %f4, %f0; bar.sync 0;
+      add.u64 %k, %k, 1; setp.lt.u64 %p, %k, %n; @%p bra loop; st.global.f32 [%y], %f4;)",
+                                2 * kSms, threads, 16 * threads, 50);
+    EXPECT_THAT(estimate(program).launches[0].counters.dramBytesRead, isNear(16.0 * threads, 0.1));
+  }
+}
+
 TEST(Timing, LaunchesOnBuffersOfOneSizeShareTheirSimulation) {
   Program program = copyOf(2 * kMiB);
   for (int index = 0; index < 20; ++index) {
