@@ -146,7 +146,7 @@ void mutate(const Graph &graph, const CompileOptions &options, uint64_t seed, si
       Problem::parse(test::problemText(graph), graph.name).compile(options, {}).program;
   original.cubin.clear();
   // A GPU finds no hazards, so only the check's own clauses and bad addresses count.
-  std::unique_ptr<Device> device = openDevice("sim", {.gpu = options.gpu, .checkHazards = false});
+  std::unique_ptr<Device> device = openDevice("sim", {.checkHazards = false});
   ref::Checker checker(graph, options.precision);
   if (!checker.check(original, *device).passed())
     return;

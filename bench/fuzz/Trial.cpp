@@ -23,8 +23,8 @@ uint64_t drawFor(uint64_t seed, std::string name) {
 class ScheduleDraw {
 public:
   ScheduleDraw(const Problem &problem, const CompileOptions &options, uint64_t seed,
-               const std::set<std::string> &frozen)
-      : problem(problem), options(options), seed(seed), frozen(frozen) {}
+               const std::set<std::string> &frozen, std::function<void(const Schedule &)> onTry)
+      : problem(problem), options(options), seed(seed), frozen(frozen), onTry(std::move(onTry)) {}
 
   Schedule draw() {
     for (const Knob &knob : problem.searchSpace(options, schedule).graph)
@@ -70,6 +70,7 @@ private:
     if (values.size() < 2)
       return;
     Schedule turned = with(region, knob.name, values[draw / 8 % values.size()]);
+    onTry(turned);
     try {
       problem.complete(options, turned);
       schedule = turned;
@@ -82,6 +83,7 @@ private:
   const CompileOptions &options;
   uint64_t seed;
   const std::set<std::string> &frozen;
+  std::function<void(const Schedule &)> onTry;
   Schedule schedule;
 };
 
@@ -110,11 +112,14 @@ void compileAndCheck(const Graph &graph, uint64_t seed, const TrialOptions &tria
   Json verdict = Json::object();
   try {
     Problem problem = Problem::parse(test::problemText(graph), graph.name);
+    auto note = [&](const Schedule &tried) {
+      verdict["schedule"] = toJson(tried);
+      writeJson(file, verdict);
+    };
     Schedule schedule;
     if (drawFor(seed, "tuned") % 3 != 0)
-      schedule = ScheduleDraw(problem, options, seed, trial.frozen).draw();
-    verdict["schedule"] = toJson(schedule);
-    writeJson(file, verdict);
+      schedule = ScheduleDraw(problem, options, seed, trial.frozen, note).draw();
+    note(schedule);
     Compiled compiled = problem.compile(options, schedule);
     for (const auto &[key, knobs] : compiled.schedule.regions)
       verdict["families"].push_back(knobs.at("family"));
@@ -124,7 +129,8 @@ void compileAndCheck(const Graph &graph, uint64_t seed, const TrialOptions &tria
       check.examples.push_back(test::specialInputs(graph, seed, false));
     if (trial.nonFinite)
       check.examples.push_back(test::specialInputs(graph, seed, true));
-    std::unique_ptr<Device> simulator = openDevice("sim", {.gpu = options.gpu});
+    // The whole card, which holds a cluster of any size.
+    std::unique_ptr<Device> simulator = openDevice("sim");
     ref::Checker checker(graph, options.precision);
     ref::CheckResult result = checker.check(compiled.program, *simulator, check);
     auto passesWithSeed = [&](uint64_t step) {

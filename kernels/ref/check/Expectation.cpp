@@ -185,8 +185,9 @@ Expectation expect(const Graph &graph, HostTensors inputs, Precision precision) 
   }
   for (auto &[name, expected] : expectation.results) {
     expected.policyDistance =
-        metNonFinite ? expected.distanceOf(finiteWherePossible(expected.policy, policySkipping.at(name)))
-                     : expected.distanceOf(expected.policy);
+        metNonFinite
+            ? expected.distanceOf(finiteWherePossible(expected.policy, policySkipping.at(name)))
+            : expected.distanceOf(expected.policy);
     expected.weakness = weaknessOf(expected);
   }
   return expectation;

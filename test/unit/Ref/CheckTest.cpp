@@ -64,12 +64,15 @@ void scale(HostTensor &tensor, double factor) {
     set(tensor, i, tensor.at(i) * factor);
 }
 
-CheckResult checked(const Graph &graph, FakeProgram::Spoil spoil, const CheckOptions &options = {}) {
+CheckResult checked(const Graph &graph, FakeProgram::Spoil spoil,
+                    const CheckOptions &options = {}) {
   FakeProgram program(graph, std::move(spoil));
   return Checker(graph, Precision::Eager).check(program, options);
 }
 
-std::string clause(const CheckResult &result) { return result.passed() ? "" : result.failure->clause; }
+std::string clause(const CheckResult &result) {
+  return result.passed() ? "" : result.failure->clause;
+}
 
 void leave(HostTensors &) {}
 
@@ -80,11 +83,13 @@ Graph unary(const std::string &fn, Shape shape = {8, 8}) {
 
 Graph product(const std::string &kind, Shape left, Shape right) {
   GraphBuilder builder;
-  return builder.finish({builder.op(kind, {builder.input(std::move(left)), builder.input(std::move(right))})});
+  return builder.finish(
+      {builder.op(kind, {builder.input(std::move(left)), builder.input(std::move(right))})});
 }
 
 TEST(Check, PassesARightProgram) {
-  CheckResult result = checked(unary("tanh"), [](HostTensors &buffers) { scale(buffers["out"], 1 + 1e-5); }, {.seeds = 2});
+  CheckResult result = checked(
+      unary("tanh"), [](HostTensors &buffers) { scale(buffers["out"], 1 + 1e-5); }, {.seeds = 2});
   EXPECT_EQ(result.runs, 5);
   EXPECT_EQ(result.comparisons.back().inputs, "signed, seed 1");
   EXPECT_NEAR(result.shareOfLimit(), 0.5, 0.01);
@@ -106,13 +111,17 @@ TEST(Check, FindsAnElementLeftUnwritten) {
 TEST(Check, FindsABoolLeftUnwritten) {
   GraphBuilder builder;
   Graph graph = builder.finish({builder.apply("lt", {builder.input({4})}, {100})});
-  EXPECT_EQ(clause(checked(graph, [](HostTensors &buffers) { buffers["out"] = buffers["old out"]; })), "integer");
+  EXPECT_EQ(
+      clause(checked(graph, [](HostTensors &buffers) { buffers["out"] = buffers["old out"]; })),
+      "integer");
 }
 
 TEST(Check, BoundsTheRelativeError) {
   Graph graph = unary("tanh");
-  EXPECT_EQ(clause(checked(graph, [](HostTensors &buffers) { scale(buffers["out"], 1 + 1e-5); })), "");
-  EXPECT_EQ(clause(checked(graph, [](HostTensors &buffers) { scale(buffers["out"], 1 + 3e-5); })), "relative-l2");
+  EXPECT_EQ(clause(checked(graph, [](HostTensors &buffers) { scale(buffers["out"], 1 + 1e-5); })),
+            "");
+  EXPECT_EQ(clause(checked(graph, [](HostTensors &buffers) { scale(buffers["out"], 1 + 3e-5); })),
+            "relative-l2");
 }
 
 TEST(Check, BoundsTheWorstError) {
@@ -137,7 +146,8 @@ TEST(Check, AllowsTf32OnlyWhereThePolicyDoes) {
     FakeProgram program(graph, leave, Precision::Tf32);
     return clause(Checker(graph, policy).check(program));
   };
-  Graph matmul = product("matmul", {16, 32}, {32, 16}), conv = product("conv", {1, 8, 32}, {8, 8, 3});
+  Graph matmul = product("matmul", {16, 32}, {32, 16}),
+        conv = product("conv", {1, 8, 32}, {8, 8, 3});
   EXPECT_EQ(verdict(matmul, Precision::Eager), "relative-l2");
   EXPECT_EQ(verdict(matmul, Precision::Tf32), "");
   EXPECT_EQ(verdict(conv, Precision::Eager), "");
@@ -154,7 +164,8 @@ TEST(Check, PassesAnExactConvolutionThatKernelBenchRejects) {
 }
 
 TEST(Check, UsesSignedInputs) {
-  CheckResult result = checked(unary("relu"), [](HostTensors &buffers) { buffers["out"] = buffers["input_1"]; });
+  CheckResult result =
+      checked(unary("relu"), [](HostTensors &buffers) { buffers["out"] = buffers["input_1"]; });
   EXPECT_THAT(result.summary(), HasSubstr("signed, seed 0"));
 }
 
@@ -164,11 +175,14 @@ TEST(Check, ComparesUpdatedState) {
   builder.update(count, builder.apply("add", {count}, {1}));
   Graph graph = builder.finish({builder.apply("neg", {builder.input({4})})});
   EXPECT_EQ(clause(checked(graph, leave)), "");
-  EXPECT_EQ(clause(checked(graph, [](HostTensors &buffers) { set(buffers["count"], 0, 1); })), "integer");
+  EXPECT_EQ(clause(checked(graph, [](HostTensors &buffers) { set(buffers["count"], 0, 1); })),
+            "integer");
 }
 
 TEST(Check, FindsAChangedInput) {
-  EXPECT_EQ(clause(checked(unary("relu"), [](HostTensors &buffers) { set(buffers["input_1"], 5, 7); })), "input-changed");
+  EXPECT_EQ(
+      clause(checked(unary("relu"), [](HostTensors &buffers) { set(buffers["input_1"], 5, 7); })),
+      "input-changed");
 }
 
 TEST(Check, FindsEachWayToRelyOnScratch) {
@@ -194,7 +208,8 @@ TEST(Check, WantsARepeatEqualToTheLastBit) {
 }
 
 TEST(Check, ReportsAFault) {
-  Json report = toJson(checked(unary("relu"), [](HostTensors &) { throw DeviceFault("race", "two writes", 12); }));
+  Json report = toJson(
+      checked(unary("relu"), [](HostTensors &) { throw DeviceFault("race", "two writes", 12); }));
   EXPECT_EQ(report["status"], "fault");
   EXPECT_EQ(report["fault"], "race");
   EXPECT_EQ(report["line"], 12);
@@ -216,20 +231,25 @@ TEST(Check, SaysWhenItIsWeak) {
   Graph graph = builder.finish({zero, builder.apply("exp", {zero}), lost, zeroForOwnInputs});
   CheckResult result = checked(graph, leave);
   EXPECT_TRUE(result.passed());
-  EXPECT_THAT(result.weaknesses, testing::ElementsAre("out_1: the truth is zero", "out_2: the truth is constant",
+  EXPECT_THAT(result.weaknesses,
+              testing::ElementsAre("out_1: the truth is zero", "out_2: the truth is constant",
                                    HasSubstr("out_3: the policy's own relative error")));
 }
 
 TEST(Check, ExcusesOnlyWhatANonFiniteInputReachesThroughAContraction) {
   // out = [inf, 0 * inf + 3; 5, 6].
   Graph graph = product("matmul", {2, 2}, {2, 2});
-  CheckOptions options{.examples = {{{"input_1", HostTensor::of(DType::F32, {2, 2}, Values{INFINITY, 1, 1, 2})},
-                                     {"input_2", HostTensor::of(DType::F32, {2, 2}, Values{1, 0, 2, 3})}}}};
+  CheckOptions options{
+      .examples = {{{"input_1", HostTensor::of(DType::F32, {2, 2}, Values{INFINITY, 1, 1, 2})},
+                    {"input_2", HostTensor::of(DType::F32, {2, 2}, Values{1, 0, 2, 3})}}}};
   auto giving = [&](const Graph &problem, int64_t index, double value) {
-    return clause(checked(problem, [&](HostTensors &buffers) {
-      if (std::isinf(buffers["input_1"].at(0)))
-        set(buffers["out"], index, value);
-    }, options));
+    return clause(checked(
+        problem,
+        [&](HostTensors &buffers) {
+          if (std::isinf(buffers["input_1"].at(0)))
+            set(buffers["out"], index, value);
+        },
+        options));
   };
   EXPECT_EQ(giving(graph, 0, NAN), "");
   EXPECT_EQ(giving(graph, 0, 2), "non-finite");
@@ -244,14 +264,19 @@ TEST(Check, AllowsThePolicysRoundingWhereZeroTermsAreSkipped) {
   // out = 0 * inf + a * a, which F16 cannot hold exactly.
   constexpr double kFactor = 1.5 + 0x1p-10;
   GraphBuilder builder;
-  Graph graph = builder.finish({builder.op("matmul", {builder.input({1, 2}, DType::F16), builder.input({2, 1}, DType::F16)})});
-  CheckOptions options{.examples = {{{"input_1", HostTensor::of(DType::F16, {1, 2}, Values{INFINITY, kFactor})},
-                                     {"input_2", HostTensor::of(DType::F16, {2, 1}, Values{0, kFactor})}}}};
+  Graph graph = builder.finish({builder.op(
+      "matmul", {builder.input({1, 2}, DType::F16), builder.input({2, 1}, DType::F16)})});
+  CheckOptions options{
+      .examples = {{{"input_1", HostTensor::of(DType::F16, {1, 2}, Values{INFINITY, kFactor})},
+                    {"input_2", HostTensor::of(DType::F16, {2, 1}, Values{0, kFactor})}}}};
   auto giving = [&](double value) {
-    return clause(checked(graph, [&](HostTensors &buffers) {
-      if (std::isinf(buffers["input_1"].at(0)))
-        set(buffers["out"], 0, value);
-    }, options));
+    return clause(checked(
+        graph,
+        [&](HostTensors &buffers) {
+          if (std::isinf(buffers["input_1"].at(0)))
+            set(buffers["out"], 0, value);
+        },
+        options));
   };
   EXPECT_EQ(giving(kFactor * kFactor), "");
   EXPECT_EQ(giving(kFactor * kFactor * 1.01), "relative-l2");
@@ -259,7 +284,8 @@ TEST(Check, AllowsThePolicysRoundingWhereZeroTermsAreSkipped) {
 
 TEST(Check, ServesSeveralCandidates) {
   Graph graph = unary("tanh");
-  FakeProgram right(graph, leave), wrong(graph, [](HostTensors &buffers) { scale(buffers["out"], 2); });
+  FakeProgram right(graph, leave),
+      wrong(graph, [](HostTensors &buffers) { scale(buffers["out"], 2); });
   for (int64_t keepBytes : {0, 1 << 20}) {
     Checker checker(graph, Precision::Eager, keepBytes);
     Json first = toJson(checker.check(right));

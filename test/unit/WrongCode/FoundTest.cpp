@@ -26,7 +26,7 @@ TEST(Found, AreAllRight) {
     Program program =
         problem.compile(options, scheduleFromJson(setting.at("schedule"), file)).program;
     ref::CheckResult result = ref::check(
-        problem.graph({}), program, *openDevice("sim", {.gpu = options.gpu}), options.precision);
+        problem.graph({}), program, *openDevice("sim"), options.precision);
     EXPECT_TRUE(result.passed()) << result.summary();
   }
   EXPECT_GT(count, 0);
