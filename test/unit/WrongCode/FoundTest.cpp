@@ -25,8 +25,8 @@ TEST(Found, AreAllRight) {
     }
     Program program =
         problem.compile(options, scheduleFromJson(setting.at("schedule"), file)).program;
-    ref::CheckResult result = ref::check(
-        problem.graph({}), program, *openDevice("sim"), options.precision);
+    ref::CheckResult result =
+        ref::check(problem.graph({}), program, *openDevice("sim"), options.precision);
     EXPECT_TRUE(result.passed()) << result.summary();
   }
   EXPECT_GT(count, 0);
