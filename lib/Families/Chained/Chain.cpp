@@ -4,6 +4,7 @@
 #include "kix/Families/TensorFamilies.h"
 
 #include "mlir/Dialect/Arith/IR/Arith.h"
+#include "mlir/Dialect/Math/IR/Math.h"
 #include "mlir/IR/Matchers.h"
 
 using namespace mlir;
@@ -23,6 +24,10 @@ bool isZeroWithout(Region &body, InsideOp mask) {
       continue;
     auto operands =
         llvm::map_to_vector(op.getOperands(), [&](Value value) { return constants.lookup(value); });
+    // A softmax subtracts the row's peak, so a finite logit counts where the whole row is masked.
+    if (auto logit = dyn_cast_or_null<FloatAttr>(isa<math::ExpOp>(op) ? operands[0] : Attribute());
+        logit && logit.getValue().isFinite())
+      continue;
     // Folding may rewrite an op in place.
     OwningOpRef<Operation *> copy = op.clone();
     SmallVector<OpFoldResult> folded;

@@ -29,3 +29,21 @@ kix.problem @sum_scales_another_tensor version 1 {
   kix.output %y
 }
 // with {"precision": "eager", "sms": 132, "schedule": {}}
+
+// Keys under a finite mask were skipped, though a row that is all masked weighs them equally.
+kix.problem @row_under_a_finite_mask version 1 {
+  %queries = kix.input f32[72, 54]
+  %keys = kix.input f32[54, 98]
+  %values = kix.input f32[98, 97]
+  %ones = kix.fill(shape = [72, 98], value = 1)
+  %upper = kix.triangle upper(%ones, diagonal = -1)
+  %hidden = kix.constant(%upper)
+  %seen = kix.elementwise eq(%hidden, 0)
+  %products = kix.matmul(%queries, %keys)
+  %scores = kix.elementwise mul(%products, 0.125)
+  %masked = kix.elementwise where(%seen, %scores, -1e4)
+  %weights = kix.softmax(%masked, axis = 1)
+  %y = kix.matmul(%weights, %values)
+  kix.output %y
+}
+// with {"precision": "fp32", "sms": 132, "schedule": {}}
