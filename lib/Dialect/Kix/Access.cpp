@@ -174,7 +174,15 @@ int64_t reuseOf(Region &body) {
   for (auto [dim, extent] : llvm::enumerate(extentsOf(body.getParentOp()->getResult(0))))
     if (!usesDim(body, dim))
       reuse *= extent;
-  return reuse;
+  // A strided transposed convolution's weights use the position, but only for its phase.
+  auto contract = dyn_cast<ContractOp>(body.getParentOp());
+  if (!contract || contract.getProductClass() != ProductClass::Convolution ||
+      &body != &contract.getRhs())
+    return reuse;
+  int64_t weights = 0;
+  for (ReadOp read : body.getOps<ReadOp>())
+    weights = std::max(weights, elementsOf(read.getSource()));
+  return weights == 0 ? reuse : std::max(reuse, productOf(iterationShapeOf(body)) / weights);
 }
 
 } // namespace kix

@@ -210,6 +210,9 @@ Tiling::Tiling(const Filters &filters, const Choices &choices, const Gpu &gpu)
   int64_t entry = std::min<int64_t>(
       kRegistersPerSm / (warps * tile::kWarpSize * choices.occupancy) / 8 * 8, 248);
   int64_t spare = kConsumerSpare + (filters.geometry.foldedAxes != 0 ? kFoldSpare : 0);
+  // Each block's two rows have an inverse scale and a factor. The spare covers those of two blocks.
+  if (filters.scales && filters.blocks > 2)
+    spare += 4 * filters.blocks;
   int64_t mostSums =
       std::min((entry * warps - 64 * choices.loaderWarps) / consumerWarps - spare, kMostSums);
   int64_t copies = filters.blocks * (filters.promotes ? 2 : 1);

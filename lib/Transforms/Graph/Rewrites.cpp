@@ -334,9 +334,7 @@ bool shouldUnroll(Operation *op, GraphChoices &choices) {
   if (auto fold = dyn_cast<FoldOp>(op)) {
     if (terms == 1 || fold.getCombiner() > Combiner::Min)
       return terms == 1;
-  } else if (reuseOf(op->getRegion(0)) > 1 &&
-             (reuseOf(op->getRegion(1)) > 1 ||
-              cast<ContractOp>(op).getProductClass() == ProductClass::Convolution)) {
+  } else if (std::min(reuseOf(op->getRegion(0)), reuseOf(op->getRegion(1))) > 1) {
     // Only where tensor cores would idle, as in a depthwise convolution.
     return false;
   }

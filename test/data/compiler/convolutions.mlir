@@ -18,8 +18,8 @@ kix.problem @few_channels_3d version 1 axes(n = 13) {
 
 kix.problem @strided_dilated_groups version 1 axes(n = 13) {
   %x = kix.input f32[2, 18, 14, n + 8] normal(0, 1)
-  %w = kix.parameter "w" f32[10, 9, 3, 4] normal(0, 0.1)
-  %b = kix.parameter "b" f32[10] normal(0, 1)
+  %w = kix.parameter "w" f32[42, 9, 3, 4] normal(0, 0.1)
+  %b = kix.parameter "b" f32[42] normal(0, 1)
   %y = kix.conv(%x, %w, %b, stride = [2, 3], dilation = [3, 2], padding = [2, 1], groups = 2)
   kix.output %y
 }
@@ -42,7 +42,7 @@ kix.problem @transposed_with_gaps version 1 axes(n = 13) {
 
 kix.problem @transposed_1d version 1 axes(n = 13) {
   %x = kix.input f32[1, 10, 9 * n] normal(0, 1)
-  %w = kix.parameter "w" f32[10, 1, 5] normal(0, 0.1)
+  %w = kix.parameter "w" f32[10, 11, 5] normal(0, 0.1)
   %y = kix.conv_transpose(%x, %w, dilation = 3, padding = 2)
   kix.output %y
 }
