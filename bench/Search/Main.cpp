@@ -163,7 +163,8 @@ std::map<std::string, Family> readFamilies(const Path &folder, const Journal &jo
   std::map<std::string, std::map<Knobs, Path>> places;
   for (const auto &entry : std::filesystem::directory_iterator(folder)) {
     Json about = readJson(entry.path() / "case.json");
-    if (about.contains("config") && about.contains("family"))
+    // The yardsticks' variants have no table of knobs.
+    if (about.value("config", Json()).is_object() && about.contains("family"))
       places[about["family"]][about["config"].get<Knobs>()] = entry.path();
   }
 

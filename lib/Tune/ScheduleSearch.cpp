@@ -117,6 +117,9 @@ std::vector<ScheduleSearch::Whole> ScheduleSearch::fastestWholes() const {
 
 std::optional<double> ScheduleSearch::predictedBest() const {
   std::vector<Whole> sorted = fastestWholes();
+  std::erase_if(sorted, [&](const Whole &whole) {
+    return std::ranges::count(result.failures, whole.schedule, &Contender::schedule) > 0;
+  });
   auto start = std::ranges::find(sorted, base, &Whole::schedule);
   if (start == sorted.end())
     return sorted.empty() ? std::nullopt : std::optional(sorted.front().trial.microseconds);

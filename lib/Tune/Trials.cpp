@@ -108,6 +108,28 @@ std::shared_ptr<const Compiled> Trials::compile(const Candidate &candidate, doub
   return programs[key] = compiled;
 }
 
+/// A knob may make no difference under the others. Such a program is not timed again.
+TrialResult Trials::time(Method method, const Program &program, Runner &runner, double end) {
+  TemporaryFolder folder;
+  writeCase({.buffers = program.buffers, .launches = program.launches, .notes = program.notes},
+            folder.path());
+  std::pair key(method, records::digestOfBytes(program.ptx + readFile(folder / "case.json")));
+  if (std::lock_guard lock(mutex); timed.contains(key))
+    return timed[key];
+
+  TimeRequest request{.programs = {program}, .protocol = kQuickProtocol};
+  if (method == Method::Measure)
+    request.workload = task;
+  auto once = [&] { return runner.time(request, std::max(end - now(), 0.01)).programs.at(0); };
+  TrialResult result = once();
+  // A worker may have died of something else, such as Ctrl-C. A kernel's own crash repeats.
+  if (result.status == TrialStatus::Crashed)
+    result = once();
+  if (std::lock_guard lock(mutex); result.passed())
+    timed[key] = result;
+  return result;
+}
+
 Trial Trials::execute(Method method, const Candidate &candidate, Runner &runner, double seconds) {
   double end = now() + seconds;
   std::shared_ptr<const Compiled> compiled = compile(candidate, seconds);
@@ -115,15 +137,7 @@ Trial Trials::execute(Method method, const Candidate &candidate, Runner &runner,
     return checkSchedule(compiler, options.compile, *compiled, runner, options.demands,
                          end - now());
 
-  TimeRequest request{.programs = {compiled->program}, .protocol = kQuickProtocol};
-  if (method == Method::Measure)
-    request.workload = task;
-  auto time = [&] { return runner.time(request, std::max(end - now(), 0.01)).programs.at(0); };
-  TrialResult result = time();
-  // A worker may have died of something else, such as Ctrl-C. A kernel's own crash repeats.
-  if (result.status == TrialStatus::Crashed)
-    result = time();
-
+  TrialResult result = time(method, compiled->program, runner, end);
   Trial trial = trialOf(result);
   int localBytes = 0;
   for (const Launch &launch : compiled->program.launches)

@@ -50,6 +50,7 @@ private:
   Json scopeOf(Method method, const std::optional<RegionSpace> &region) const;
   double limitOf(Method method) const;
   Trial screened(Trial trial) const;
+  TrialResult time(Method method, const Program &program, Runner &runner, double end);
   Trial execute(Method method, const Candidate &candidate, Runner &runner, double seconds);
 
   Compiler &compiler;
@@ -65,6 +66,8 @@ private:
 
   std::mutex mutex;
   std::map<std::string, std::shared_ptr<const Compiled>> programs;
+  /// By the digest of the PTX and the launches.
+  std::map<std::pair<Method, std::string>, TrialResult> timed;
 };
 
 } // namespace kix::tune

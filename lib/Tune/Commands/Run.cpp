@@ -170,12 +170,15 @@ void print(const Outcome &outcome, const OpenProblem &problem) {
   std::cout << "\n"
             << printable(problem.graph.name + ":" +
                          spelled({problem.graph.axes.begin(), problem.graph.axes.end()}))
-            << ", precision " << nameOf(problem.options.precision) << "\n";
+            << (problem.graph.axes.empty() ? "" : ",") << " precision " << nameOf(problem.options.precision) << "\n";
   auto rejected = std::ranges::count_if(
       result.history, [](const Json &trial) { return trial["status"] != "passed"; });
   line("trials", concat(result.trials, " (", rejected, " rejected, ", result.resumed, " resumed)"));
+  std::map<std::string, int> failures;
   for (const Contender &failure : result.failures)
-    line("rejected", failure.verdict.status + ": " + failure.verdict.reason);
+    ++failures[failure.verdict.status + ": " + failure.verdict.reason];
+  for (const auto &[reason, count] : failures)
+    line("failed", concat(count, count == 1 ? " schedule, " : " schedules, ", reason));
   if (!outcome.winner) {
     line("winner", "none: no schedule passed");
     return;

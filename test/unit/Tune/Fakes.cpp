@@ -135,6 +135,9 @@ Compiled FakeCompiler::compile(const CompileOptions &options, const Schedule &pa
   if (onCompile)
     onCompile(part, seconds);
   result.program.notes = toJson(part);
+  if (ignoresStages)
+    for (Json &knobs : result.program.notes["regions"])
+      knobs["stages"] = 2;
   for (const auto &[key, knobs] : part.regions) {
     result.program.launches.push_back(
         {.kernel = "k", .localBytes = knobs.at("tile") > largestTile ? 8 : 0});

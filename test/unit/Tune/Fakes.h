@@ -27,6 +27,7 @@ public:
   DType dtype = DType::F32;
   bool recurrent = false;
   bool twinRegions = false;
+  bool ignoresStages = false;
   /// Regions with a larger tile spill.
   int largestTile = 1024;
   /// Each may throw.

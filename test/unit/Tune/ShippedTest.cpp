@@ -2,6 +2,7 @@
 #include "kix/Records/Context.h"
 #include "kix/Records/Winner.h"
 #include "kix/Records/Workload.h"
+#include "kix/Ref/Check.h"
 #include "kix/Target/Compiler.h"
 
 #include <gmock/gmock.h>
@@ -75,6 +76,39 @@ TEST_F(Shipped, EachWinnerAppliesAtOtherAxes) {
         }
       }
     }
+  }
+}
+
+TEST_F(Shipped, EachWinnerIsRightAtAxesThatFillNoTile) {
+  if (!std::filesystem::exists("manifests/runs"))
+    GTEST_SKIP() << "no winners are shipped";
+  const Axes odd{{"batch_size", 3},
+                 {"length", 77},
+                 {"in_channels", 13},
+                 {"out_channels", 21},
+                 {"height", 7},
+                 {"width", 10},
+                 {"num_input_features", 5},
+                 {"num_output_features", 11},
+                 {"seq_len", 5},
+                 {"input_size", 13},
+                 {"hidden_size", 21},
+                 {"num_layers", 2},
+                 {"num_features", 7},
+                 {"feature_size", 33},
+                 {"num_clusters", 5},
+                 {"ghost_clusters", 3},
+                 {"max_seqlen", 37},
+                 {"n_embd", 60},
+                 {"n_head", 3}};
+  for (const Problem &problem : problems) {
+    CompileOptions options{odd};
+    std::erase_if(options.axes,
+                  [&](const auto &axis) { return !problem.axes().contains(axis.first); });
+    Program program = problem.compile(options, winnerOf(problem).value().schedule).program;
+    ref::CheckResult result =
+        ref::check(problem.graph(options.axes), program, *openDevice("sim"), Precision::Eager);
+    EXPECT_TRUE(result.passed()) << problem.name() << ": " << result.summary();
   }
 }
 

@@ -174,6 +174,15 @@ TEST_F(Tuner, IdenticalKernelsShareTrials) {
   EXPECT_EQ(run().resumed, 21);
 }
 
+TEST_F(Tuner, TheGpuNeverTimesOneProgramTwiceInTheSearch) {
+  compiler.ignoresStages = true;
+  run(1, 1);
+  std::set<Json> programs;
+  for (const TimeRequest &request : world.measurements)
+    EXPECT_TRUE(request.baselines || programs.insert(request.programs.at(0).notes).second);
+  EXPECT_GT(programs.size(), 2U);
+}
+
 TEST_F(Tuner, CtrlCKeepsTheBestSoFarAndTheNextRunGoesOn) {
   std::atomic<bool> stop = false;
   options.stop = &stop;
