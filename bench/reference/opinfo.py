@@ -15,11 +15,12 @@ from collections.abc import Sequence
 from typing import Any
 
 import torch
-from kix.importer import UnsupportedError, import_module
-from kix.kernelbench.comparison import MismatchError, compare
 from runners import Function, reference
 from torch.testing._internal.common_methods_invocations import op_db
 from torch.utils import _pytree as pytree
+
+from kix.importer import UnsupportedError, import_module
+from kix.kernelbench.comparison import MismatchError, compare
 
 LARGEST_SAMPLE = 20_000
 # Their results are arbitrary, random or depend on strides, which a problem does not have.
