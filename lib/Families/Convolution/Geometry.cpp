@@ -244,6 +244,9 @@ Geometry Geometry::of(ContractOp op) { return Recognizer(op).run(); }
 bool Geometry::accept(const FoldDemands &demands) {
   wholeDims = demands.whole;
   if (!demands.inParts.empty()) {
+    // The dimension that counts windows would be kept, and so tie a part to each column.
+    if (llvm::any_of(axes, [](const Axis &axis) { return axis.side > 1; }))
+      return false;
     DimSet isLong = longDimsOf(extentsOf(input->getParentOp()->getResult(0)));
     DimSet folded = 0;
     for (; foldedAxes < axes.size() && (foldedAxes < 2 || folded != demands.inParts[0]);

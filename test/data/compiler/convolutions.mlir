@@ -159,3 +159,12 @@ kix.problem @one_window version 1 axes(n = 13) {
   %y = kix.pool max(%sums, window = 2)
   kix.output %y
 }
+
+// One window, which no tile can hold, since dilated planes cannot be folded.
+kix.problem @window_of_dilated_planes version 1 axes(n = 13) {
+  %x = kix.input f32[n, 17, 7, 2, 5] normal(0, 1)
+  %w = kix.parameter "w" f32[40, 17, 3, 1, 2] normal(0, 0.1)
+  %sums = kix.conv(%x, %w, stride = [1, 1, 2], padding = [1, 0, 0], dilation = [2, 1, 1])
+  %y = kix.pool max(%sums, window = [3, 2, 2])
+  kix.output %y
+}
