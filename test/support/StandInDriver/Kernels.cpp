@@ -146,7 +146,8 @@ CUresult refusal(const CUfunc_st &function, const Launch &launch, bool explicitC
 }
 
 CUresult errorOf(const sim::Fault &fault) {
-  if (fault.kind == "deadlock")
+  // Python's tests have no worker to kill.
+  if (fault.kind == "deadlock" && !setting("KIX_STAND_IN_HOST", 0))
     while (true)
       pause();
   if (fault.kind == "out-of-bounds")
@@ -326,6 +327,8 @@ CUresult cuLaunchKernelEx(const CUlaunchConfig *config, CUfunction function, voi
     launch.registers = function->registers();
     if (CUresult refused = refusal(*function, launch, explicitCluster))
       return refused;
+    // On a guessed count, setmaxnreg would wait for registers that ptxas does allot.
+    launch.registers = kernel.maxRegisters;
     if (!arguments && !kernel.parameters.empty())
       return CUDA_ERROR_INVALID_VALUE;
     std::string parameters(kernel.parameterBytes, '\0');
