@@ -29,11 +29,10 @@ def test_a_module_with_state_compiles_whole(gpu):
 
 def test_an_unsupported_part_runs_in_eager_and_says_so_once(gpu):
     def function(x):
-        values, _ = torch.kthvalue((x * 2).t(), 2)
-        return values.exp() + x.shape[0]
+        return (x * x + 1).t().lgamma().tanh() + x.shape[0]
 
     compiled = torch.compile(function, backend="kix")
-    with pytest.warns(UserWarning, match="kix runs aten.kthvalue") as caught:
+    with pytest.warns(UserWarning, match="kix runs aten.lgamma") as caught:
         # The second size makes Dynamo's graph symbolic, and the third reuses that graph.
         for rows in (3, 4, 5):
             x, before = torch.randn(rows, 6), gpu.count("launches")
