@@ -249,7 +249,12 @@ private:
                                            count <= best.splits * 2);
                                  }));
     crew.warpgroups = std::min(knobs.integer("warpgroups", 2, {1, 2}), rows / kWarpgroupRows);
-    crew.occupancy = knobs.integer("occupancy", wantsSmallCtas() ? 3 : 1, {1, 2, 3, 4});
+    bool isLight = plan->columns.size() <= 64 && promoteAfter == 0 && depth.terms() == 1;
+    crew.occupancy = knobs.integer("occupancy",
+                                   !wantsSmallCtas() ? 1
+                                   : isLight         ? 4
+                                                     : 3,
+                                   {1, 2, 3, 4});
     crew.turns = knobs.flag("turns", plan->streams && plan->window && plan->columns.size() > 64);
     int64_t blocks = std::min<int64_t>(rows / kWarpgroupRows / crew.warpgroups, 2);
 

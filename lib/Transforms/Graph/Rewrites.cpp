@@ -233,7 +233,7 @@ void applyHoist(Hoist &hoist) {
   old.erase();
 }
 
-bool hoistSum(FoldOp sum, GraphChoices &choices) {
+bool hoistSum(FoldOp sum, GraphChoices &choices, Precision precision) {
   if (sum.getCombiner() != Combiner::Sum || productOf(sum.getExtents()) < 2)
     return false;
   for (ReadOp read : sum.getBody().getOps<ReadOp>()) {
@@ -242,7 +242,9 @@ bool hoistSum(FoldOp sum, GraphChoices &choices) {
       continue;
     // Under a wide convolution, the summed operand has an element for every tap.
     bool shrinks = productOf(summedShapeOf(*hoist)) <= elementsOf(hoist->contract);
-    if (!choices.flag(sum, "hoist", shrinks, /*isClose=*/true))
+    bool staysAccurate =
+        precision != Precision::Tf32 || productOf(sum.getExtents()) <= kMostTermsRoundedOnce;
+    if (!choices.flag(sum, "hoist", shrinks && staysAccurate, /*isClose=*/true))
       return false;
     applyHoist(*hoist);
     return true;
@@ -403,7 +405,7 @@ void rewriteGraph(ProblemOp problem, GraphChoices &choices, const FusionTarget &
     simplifyGraph(problem);
 
   for (FoldOp fold : llvm::to_vector(problem.getBody()->getOps<FoldOp>()))
-    changed |= hoistSum(fold, choices);
+    changed |= hoistSum(fold, choices, target.precision);
   if (std::exchange(changed, false))
     simplifyGraph(problem);
 

@@ -9,12 +9,12 @@
 //    FUSED: kix.fused contract "0.linear"
 // FUSED-NOT: kix.fused
 //     TILE: tile.kernel @{{.*}}pack_columns
-//     TILE: tile.ring depth 3
+//     TILE: tile.ring depth 4
 //     TILE: tile.role warps 8 registers 240 turns
 //     TILE: tile.split f16x3
 //     TILE: tile.product
 //     TILE: tile.role warps 1 registers 24
-//      PTX: wgmma.mma_async.sync.aligned.m64n128k16.f32.f16.f16
+//      PTX: wgmma.mma_async.sync.aligned.m64n64k16.f32.f16.f16
 kix.problem @layer version 1 {
   %x = kix.input f32[16384, 512]
   %weight = kix.parameter "weight" f32[128, 512]

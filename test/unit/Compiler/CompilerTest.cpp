@@ -1,63 +1,11 @@
 // Whole compiles, checked on the simulator against the reference.
-#include "kix/Target/Compiler.h"
-#include "kix/Ref/Check.h"
-
-#include <gmock/gmock.h>
+#include "Checks.h"
 
 namespace kix {
 namespace {
 
 using testing::HasSubstr;
 using testing::ThrowsMessage;
-
-/// A file of several problems, each of which starts a line with `kix.problem`.
-std::vector<Problem> problemsIn(const std::string &file) {
-  std::string text = readText("test/data/" + file);
-  std::vector<Problem> problems;
-  for (size_t start = text.find("\nkix.problem"); start != std::string::npos;) {
-    size_t end = text.find("\nkix.problem", start + 1);
-    problems.push_back(Problem::parse(text.substr(start, end - start), file));
-    start = end;
-  }
-  return problems;
-}
-
-Problem headline(const std::string &name) { return Problem::load("problems/" + name + ".mlir"); }
-
-testing::AssertionResult isRight(const Problem &problem, const CompileOptions &options = {},
-                                 const Schedule &schedule = {}) {
-  Compiled compiled = problem.compile(options, schedule);
-  ref::CheckResult result = ref::check(problem.graph(options.axes), compiled.program,
-                                       *openDevice("sim"), options.precision);
-  bool spills = std::ranges::any_of(compiled.program.launches, [](const Launch &launch) {
-    return launch.localBytes > 64 || launch.wgmmaSerialized;
-  });
-  if (result.passed() && !spills)
-    return testing::AssertionSuccess();
-  return testing::AssertionFailure()
-         << problem.name() << " at " << Json(options.axes) << ": "
-         << (result.passed() ? "spills, or serialises wgmma" : result.summary()) << "\n"
-         << toJson(compiled.schedule);
-}
-
-/// Gives each of `knobs` to every region that has it.
-Schedule withKnobs(const Problem &problem, const CompileOptions &options, const Knobs &knobs) {
-  Schedule schedule = problem.complete(options, {});
-  for (auto &[key, own] : schedule.regions)
-    for (const auto &[name, value] : knobs)
-      if (own.contains(name))
-        own[name] = value;
-  return schedule;
-}
-
-/// Gives `value` to every graph choice of one kind.
-Schedule withChoices(const Problem &problem, const std::string &kind, const Json &value) {
-  Schedule schedule;
-  for (const auto &[name, made] : problem.complete({}, {}).graph)
-    if (name.ends_with(":" + kind))
-      schedule.graph[name] = value;
-  return schedule;
-}
 
 class EveryProblemIn : public testing::TestWithParam<const char *> {};
 
@@ -152,7 +100,7 @@ TEST(Compiler, ConvolutionKnobsKeepResults) {
   const Trial trials[] = {{70,
                            Precision::Eager,
                            {{"crew", "side_by_side"},
-                            
+
                             {"strip", 32},
                             {"tile_positions", 32},
                             {"fold_y", 2},
@@ -331,6 +279,18 @@ TEST(Compiler, ReusesDeadScratchAndEqualKernels) {
   for (const Launch &launch : program.launches)
     kernels.insert(launch.kernel);
   EXPECT_EQ(kernels.size(), 3);
+}
+
+TEST(Compiler, HoistsALongSumOnlyWhereItsProductStaysAccurate) {
+  Problem problem = Problem::parse("kix.problem @mean version 1 {\n %x = kix.input f32[40, 24]\n"
+                                   "%w = kix.input f32[24, 16]\n %y = kix.matmul(%x, %w)\n"
+                                   "%z = kix.reduction mean(%y, axes = 0)\n kix.output %z }",
+                                   "mean");
+  auto hoists = [&](Precision precision) {
+    return problem.complete({{}, precision}, {}).graph.at("1.reduction.fold:hoist");
+  };
+  EXPECT_EQ(hoists(Precision::Eager), true);
+  EXPECT_EQ(hoists(Precision::Tf32), false);
 }
 
 TEST(Compiler, EmptyTensorsLaunchNothing) {
