@@ -11,8 +11,8 @@ namespace {
 
 /// A region's default is the first family that accepts and prefers it, else the last that accepts.
 const Family *const kFamilies[] = {
-    &windowFamily, &transposeFamily, &loopFamily, &scanFamily, &reduceFamily, &residentFamily,
-    &convolutionFamily, &contractionFamily, &chainedFamily, &recurrentFamily,
+    &windowFamily,   &transposeFamily,   &loopFamily,        &scanFamily,    &reduceFamily,
+    &residentFamily, &convolutionFamily, &contractionFamily, &chainedFamily, &recurrentFamily,
 };
 
 } // namespace

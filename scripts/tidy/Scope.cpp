@@ -1,5 +1,6 @@
-// A clang-tidy plugin that keeps the checks to the project's own declarations. Without it, the first
-// check to ask for a node's parent walks all of MLIR's headers, which takes 9 s of every file's 11.
+// A clang-tidy plugin that keeps the checks to the project's own declarations. Without it, the
+// first check to ask for a node's parent walks all of MLIR's headers, which takes 9 s of every
+// file's 11.
 
 #include "clang/AST/ASTConsumer.h"
 #include "clang/AST/ASTContext.h"

@@ -38,5 +38,6 @@ int main(int argc, char **argv) {
   } catch (const CLI::ParseError &error) {
     return app.exit(error) == 0 ? kix::kSuccess : kix::kBadInput;
   }
-  return kix::runTool("kix-sim", [&] { return *time ? timeCommand(timeArguments) : runCommand(runArguments); });
+  return kix::runTool(
+      "kix-sim", [&] { return *time ? timeCommand(timeArguments) : runCommand(runArguments); });
 }

@@ -123,9 +123,9 @@ bool SlidingWindow::paysToStage() const {
   for (const Axis &axis : ArrayRef(axes).drop_back()) {
     sharing *= axis.stride == 0 ? axis.extent : 1;
     rows *= axis.reach(1);
-    hasGroups |= axis.result &&
-                 llvm::all_of(read->getParentOp()->getRegions(),
-                              [&](Region &body) { return usesDim(body, *axis.result); });
+    hasGroups |= axis.result && llvm::all_of(read->getParentOp()->getRegions(), [&](Region &body) {
+                   return usesDim(body, *axis.result);
+                 });
   }
   const Axis &last = axes.back();
   std::optional<unsigned> fastest = Access::of(read).fastestDim();

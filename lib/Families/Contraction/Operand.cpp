@@ -62,7 +62,8 @@ Depth Depth::of(Arithmetic arithmetic, const DimGroup &inner) {
   Depth depth{arithmetic, inner};
   depth.width = kWidestLineBytes / (depth.terms() * depth.termBytes());
   auto padded = [&](int64_t width) { return ceilDiv(inner.size(), width) * width; };
-  while (depth.width > depth.leastWidth() && padded(depth.width) * 4 > padded(depth.leastWidth()) * 5)
+  while (depth.width > depth.leastWidth() &&
+         padded(depth.width) * 4 > padded(depth.leastWidth()) * 5)
     depth.width /= 2;
   return depth;
 }
@@ -76,10 +77,12 @@ int64_t Depth::lines() const {
 }
 
 AffineExpr Depth::place(Indices &indices, AffineExpr line, AffineExpr position) const {
-  // The outer dimensions, a convolution's taps, change fastest, so that they find their input cached.
+  // The outer dimensions, a convolution's taps, change fastest, so that they find their input
+  // cached.
   int64_t points = std::max<int64_t>(outer.size(), 1);
   outer.place(indices, line % points);
-  AffineExpr flat = line.floorDiv(points) * width + gatherShares(position, 4 / termBytes(), shareGroup);
+  AffineExpr flat =
+      line.floorDiv(points) * width + gatherShares(position, 4 / termBytes(), shareGroup);
   inner.place(indices, flat);
   return (outer.size() == 0 ? 0 : inner.size()) - 1 - flat;
 }
@@ -109,7 +112,8 @@ Arithmetic chooseArithmetic(KnobSet &knobs, Precision precision, ProductClass pr
       legal.push_back("f16x3");
     if (precision == Precision::Tf32 ||
         (precision == Precision::Eager && productClass == ProductClass::Convolution)) {
-      worthTrying = mayUseF16 ? SmallVector<StringRef>{"f16", "tf32"} : SmallVector<StringRef>{"tf32"};
+      worthTrying =
+          mayUseF16 ? SmallVector<StringRef>{"f16", "tf32"} : SmallVector<StringRef>{"tf32"};
       legal.append(worthTrying);
     }
   }

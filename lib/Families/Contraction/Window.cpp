@@ -79,7 +79,8 @@ std::optional<size_t> Window::growGroup(DimGroup &group, const DimGroup &from, u
     AffineExpr atom = getAffineDimExpr(wanted, source.getContext());
     auto moves = [&](const Axis &axis) { return axis.index.coefficientOf(atom) != 0; };
     Axis *axis = llvm::find_if(view, moves);
-    return llvm::count_if(view, moves) == 1 && axis->index.coefficientOf(atom) == 1 ? axis : nullptr;
+    return llvm::count_if(view, moves) == 1 && axis->index.coefficientOf(atom) == 1 ? axis
+                                                                                    : nullptr;
   };
   auto isPlain = [](const Axis &axis, const DimGroup &dims) {
     return axis.index.terms.size() == dims.dims.size() && axis.index.constant == 0 &&
@@ -123,7 +124,8 @@ bool Window::chooseAxes(const ProductDims &dims) {
     return false;
   depthAxis = *found;
   AffineExpr rowAtom = getAffineDimExpr(*row, source.getContext());
-  rowAxis = llvm::find_if(view, [&](const Axis &axis) { return axis.index.coefficientOf(rowAtom) != 0; }) -
+  rowAxis = llvm::find_if(
+                view, [&](const Axis &axis) { return axis.index.coefficientOf(rowAtom) != 0; }) -
             view.begin();
   alongRows = rowAxis + 1 == view.size();
   if (!alongRows && depthAxis + 1 != view.size())
@@ -157,7 +159,8 @@ int64_t Window::shift() const { return view.back().index.constant - boxStart(); 
 
 /// Four lanes read four rows of the box, one or two apart, and must reach different banks.
 int64_t Window::pitch(const Depth &depth, int64_t rows) const {
-  int64_t needed = std::min(rows, kSegmentRows) + shift() + std::max<int64_t>((tapCount - 1) * tapStep, 0);
+  int64_t needed =
+      std::min(rows, kSegmentRows) + shift() + std::max<int64_t>((tapCount - 1) * tapStep, 0);
   int64_t skew = depth.termBytes() == 4 ? 8 : 4;
   return ceilDiv(needed - skew, 2 * skew) * 2 * skew + skew;
 }
@@ -204,11 +207,13 @@ void Window::copy(TileProgram &program, Value part, const Depth &depth, int64_t 
     start.back() = start.back() - shift();
 
   for (int64_t segment = 0; segment < segments; ++segment) {
-    Value target = alongRows ? tile::SliceOp::create(b, type, part, (box * segments + segment) * depth.width, 0)
+    Value target = alongRows ? tile::SliceOp::create(b, type, part,
+                                                     (box * segments + segment) * depth.width, 0)
                              : tile::SliceOp::create(b, type, part, 0, box * depth.width);
     AffineMap map = AffineMap::get(0, symbols.size(), start, b.getContext());
-    tile::CopyOp::create(b, program.bufferOf(read().getSource()).getSymName(), shape, strides, offset,
-                         extents, simplify(map, tile::rangesOf({}, symbols)), symbols, target);
+    tile::CopyOp::create(b, program.bufferOf(read().getSource()).getSymName(), shape, strides,
+                         offset, extents, simplify(map, tile::rangesOf({}, symbols)), symbols,
+                         target);
     start.back() = start.back() + segmentRows;
   }
 }
@@ -222,10 +227,12 @@ Value Window::load(Builder &b, Value part, const Depth &depth, RankedTensorType 
   if (alongRows) {
     int64_t segments = ceilDiv(type.getDimSize(0), kSegmentRows);
     AffineExpr segment = line.floorDiv(tapCount) * segments + row.floorDiv(kSegmentRows);
-    place = {segment * depth.width + position, row % kSegmentRows + shift() + line % tapCount * tapStep};
+    place = {segment * depth.width + position,
+             row % kSegmentRows + shift() + line % tapCount * tapStep};
   }
   AffineMap map = AffineMap::get(2, 0, place, b.getContext());
-  return tile::ReadOp::create(b, type, part, simplify(map, Ranges::ofShape(type.getShape())), ValueRange());
+  return tile::ReadOp::create(b, type, part, simplify(map, Ranges::ofShape(type.getShape())),
+                              ValueRange());
 }
 
 } // namespace kix::contraction

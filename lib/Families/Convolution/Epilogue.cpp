@@ -358,7 +358,9 @@ private:
     };
     Operation *contract = geometry.input->getParentOp();
     for (Operation *op = contract->getNextNode(); !isa<StoreOp>(op); op = op->getNextNode()) {
-      bool isWalked = isa<FoldOp>(op) ? geometry.pools() : extentsOf(op->getResult(0)) == extentsOf(contract->getResult(0));
+      bool isWalked = isa<FoldOp>(op)
+                          ? geometry.pools()
+                          : extentsOf(op->getResult(0)) == extentsOf(contract->getResult(0));
       for (ReadOp read : op->getRegion(0).getOps<ReadOp>())
         if (isWalked && isPerChannel(read))
           round.perChannel.emplace_back(read, emitter.tileOf(read));

@@ -35,19 +35,23 @@ public:
 
   void emit(TileProgram &program) const override {
     Builder &b = program.builder();
-    tile::KernelOp kernel = program.addKernel("layer", ceilDiv(layer.samples, samples) * cluster, kSlices * kBlocks);
+    tile::KernelOp kernel =
+        program.addKernel("layer", ceilDiv(layer.samples, samples) * cluster, kSlices * kBlocks);
     kernel.setCluster(cluster);
     kernel.setOccupancy(1);
     Value job = tile::JobOp::create(b);
     AffineExpr firstUnit = b.getAffineSymbolExpr(0) % cluster * kCtaUnits;
-    AffineExpr sample = b.getAffineSymbolExpr(0).floorDiv(cluster) * samples + b.getAffineDimExpr(0);
+    AffineExpr sample =
+        b.getAffineSymbolExpr(0).floorDiv(cluster) * samples + b.getAffineDimExpr(0);
     AffineExpr unit = firstUnit + b.getAffineDimExpr(1);
 
     Values weights = loadWeights(program, job, firstUnit);
     RankedTensorType type = stateType(b);
-    Values initial = ElementEmitter(program, {type, {sample, unit}, {job}}).evaluate(layer.op.getInitial());
+    Values initial =
+        ElementEmitter(program, {type, {sample, unit}, {job}}).evaluate(layer.op.getInitial());
     emitLoop(b, layer.steps, initial, [&](Value step, ValueRange states) {
-      ElementEmitter emitter(program, {type, {b.getAffineSymbolExpr(1), sample, unit}, {job, step}});
+      ElementEmitter emitter(program,
+                             {type, {b.getAffineSymbolExpr(1), sample, unit}, {job, step}});
       Value sent = emitter.zeroUnless(states[0], layer.units - 1 - unit);
       // The cell's loads travel while the state does.
       for (ReadOp read : layer.op.getCell().getOps<ReadOp>())
@@ -58,8 +62,10 @@ public:
   }
 
 private:
-  RankedTensorType perWarpType(Builder &b, int64_t rows, int64_t columns, const Layout &layout) const {
-    return tile::tileType({kSlices, kBlocks, rows, columns}, b.getF32Type(), layout.perWarp({kSlices, kBlocks}));
+  RankedTensorType perWarpType(Builder &b, int64_t rows, int64_t columns,
+                               const Layout &layout) const {
+    return tile::tileType({kSlices, kBlocks, rows, columns}, b.getF32Type(),
+                          layout.perWarp({kSlices, kBlocks}));
   }
 
   /// Three lane bits for the 8 columns of an mma. Those beyond the samples hold copies.
@@ -79,7 +85,8 @@ private:
 
   /// (sample, unit of the layer), in the registers of an mma's second operand.
   RankedTensorType gatheredType(Builder &b) const {
-    Layout layout{2, {{1, 1}, {1, 2}}, {{1, 4}, {1, 8}}, {{}, {1, sliceDepth}, {1, 2 * sliceDepth}}};
+    Layout layout{
+        2, {{1, 1}, {1, 2}}, {{1, 4}, {1, 8}}, {{}, {1, sliceDepth}, {1, 2 * sliceDepth}}};
     for (int64_t step = kShareGroup; step < sliceDepth; step *= 2)
       layout.registers.push_back({1, step});
     llvm::append_range(layout.lanes, sampleLanes());
@@ -91,9 +98,14 @@ private:
     AffineExpr slice, block, row, position;
     bindDims(b.getContext(), slice, block, row, position);
     AffineExpr source = slice * sliceDepth + gatherShares(position, 1, kShareGroup);
-    Indices indices{row.floorDiv(kBlockUnits), firstUnit + block * kBlockUnits + row % kBlockUnits, source};
-    ElementEmitter emitter(program, {perWarpType(b, layer.gates * kBlockUnits, sliceDepth, Layout::operand(1, 4)), indices, {job}});
-    Value values = emitter.zeroUnless(emitter.evaluate(layer.op.getWeights())[0], layer.units - 1 - source);
+    Indices indices{row.floorDiv(kBlockUnits), firstUnit + block * kBlockUnits + row % kBlockUnits,
+                    source};
+    ElementEmitter emitter(
+        program, {perWarpType(b, layer.gates * kBlockUnits, sliceDepth, Layout::operand(1, 4)),
+                  indices,
+                  {job}});
+    Value values =
+        emitter.zeroUnless(emitter.evaluate(layer.op.getWeights())[0], layer.units - 1 - source);
     return tile::SplitOp::create(b, layer.arithmetic, values).getResults();
   }
 
@@ -103,7 +115,8 @@ private:
     if (!isSplit)
       state = tile::RoundOp::create(b, state);
     Value gathered = tile::ExchangeOp::create(b, gatheredType(b), state, 1, nullptr, nullptr);
-    Values columns{tile::RelabelOp::create(b, perWarpType(b, kMmaColumns, sliceDepth, Layout::columnOperand(4)), gathered)};
+    Values columns{tile::RelabelOp::create(
+        b, perWarpType(b, kMmaColumns, sliceDepth, Layout::columnOperand(4)), gathered)};
 
     int64_t rows = layer.gates * kBlockUnits;
     Value sums = zeroTile(b, perWarpType(b, rows, kMmaColumns, Layout::accumulator(1)));
@@ -114,13 +127,17 @@ private:
     }
     sums = tile::MmaOp::create(b, weights[0], columns[0], sums);
 
-    Layout byUnit{4, {{0, 1}, {0, 2}}, {{3, 1}, {3, 2}, {3, 4}, {2, 1}, {2, 2}}, {{2, 4}, {2, 8}, {1, 1}}};
-    sums = tile::ConvertOp::create(b, tile::tileType({kSlices, kBlocks, rows, kMmaColumns}, b.getF32Type(), byUnit), sums);
+    Layout byUnit{
+        4, {{0, 1}, {0, 2}}, {{3, 1}, {3, 2}, {3, 4}, {2, 1}, {2, 2}}, {{2, 4}, {2, 8}, {1, 1}}};
+    sums = tile::ConvertOp::create(
+        b, tile::tileType({kSlices, kBlocks, rows, kMmaColumns}, b.getF32Type(), byUnit), sums);
     sums = tile::ReduceOp::create(b, tile::Combiner::Sum, sums, ArrayRef<int64_t>{0});
-    auto gateType = cast<RankedTensorType>(sums.getType()).clone({1, kBlocks, kBlockUnits, kMmaColumns});
+    auto gateType =
+        cast<RankedTensorType>(sums.getType()).clone({1, kBlocks, kBlockUnits, kMmaColumns});
     Values products;
     for (int64_t gate = 0; gate < layer.gates; ++gate) {
-      Value product = tile::ExtractOp::create(b, gateType, sums, ArrayRef<int64_t>{0, 0, gate * kBlockUnits, 0});
+      Value product = tile::ExtractOp::create(b, gateType, sums,
+                                              ArrayRef<int64_t>{0, 0, gate * kBlockUnits, 0});
       products.push_back(tile::RelabelOp::create(b, stateType(b), product));
     }
     return products;
@@ -136,14 +153,16 @@ private:
 
 std::unique_ptr<KernelPlan> planResident(const Recurrence &layer, int64_t leastSamples) {
   int64_t cluster = std::max<int64_t>(ceilToPowerOfTwo(ceilDiv(layer.units, kCtaUnits)), 2);
-  int64_t registers = layer.gates * tile::termCount(layer.arithmetic) * cluster * kCtaUnits / kSlices / 2;
+  int64_t registers =
+      layer.gates * tile::termCount(layer.arithmetic) * cluster * kCtaUnits / kSlices / 2;
   if (cluster > kLargestCluster || registers > kWeightRegisters)
     return nullptr;
   // The exchange grows with a cluster's samples, so they are spread over all clusters that fit.
   int64_t clusters = layer.gpu.residentClusters(static_cast<int>(cluster), 1);
   if (layer.samples > clusters * kMmaColumns * kMostWaves)
     return nullptr;
-  int64_t samples = std::clamp(ceilToPowerOfTwo(ceilDiv(layer.samples, clusters)), leastSamples, kMmaColumns);
+  int64_t samples =
+      std::clamp(ceilToPowerOfTwo(ceilDiv(layer.samples, clusters)), leastSamples, kMmaColumns);
   return std::make_unique<ResidentPlan>(layer, cluster, samples);
 }
 

@@ -139,7 +139,8 @@ Value RowKernel::reduceInCluster(Combiner combiner, Value tile) {
   auto type = cast<RankedTensorType>(tile.getType());
 
   // Each warp sends totals of its own: [warp, row, column]. All warps lie along the row.
-  tile::Layout perWarp = tile::Layout{2, tiling.layout.registers, tiling.layout.lanes}.perWarp(tiling.warps);
+  tile::Layout perWarp =
+      tile::Layout{2, tiling.layout.registers, tiling.layout.lanes}.perWarp(tiling.warps);
   Value own = tile::RelabelOp::create(
       b,
       tile::tileType({tiling.warps, tiling.band, type.getDimSize(1) / tiling.warps},

@@ -292,7 +292,9 @@ std::optional<double> Simulation::predictStretch(Cycles now) {
   // A last wave that is part empty is shorter only as far as its CTAs compete for something.
   double waves = double(sample.clusters.size() - clustersStarted) / sample.slots;
   const Busy &busy = result.busy;
-  Cycles busiest = std::max({std::max(busy.issue, busy.tensor) / kSchedulers / sample.clusterSize, busy.banks / sample.clusterSize, memory.totals().l2Busy, memory.totals().dramBusy});
+  Cycles busiest =
+      std::max({std::max(busy.issue, busy.tensor) / kSchedulers / sample.clusterSize,
+                busy.banks / sample.clusterSize, memory.totals().l2Busy, memory.totals().dramBusy});
   return (end + std::lerp(std::ceil(waves), waves, std::min(1.0, busiest / now)) * lifetime) / now;
 }
 

@@ -110,7 +110,8 @@ std::optional<Cycles> Tracer::timeLeft(Cycles time, bool roughly) const {
           continue;
         // A trip that is overdue has slowed the warp already.
         auto done = double(trips.started - trips.base);
-        double rate = std::min(done / (trips.latestAt - trips.baseAt), (done + 1) / (time - trips.baseAt));
+        double rate =
+            std::min(done / (trips.latestAt - trips.baseAt), (done + 1) / (time - trips.baseAt));
         pools[loop].trips += *left + std::max(0.0, 1 - (time - trips.latestAt) * rate);
         pools[loop].rate += rate;
         tells = true;

@@ -52,8 +52,8 @@ Value KernelLowering::passJobOn(Value drawn) {
   waitFor(entry, parity);
   InlinePtx load;
   std::string word = load.result(b.getI32Type());
-  Value next = load.emit(b, concat("ld.shared.b32 ", word, ", [", load.input(entry), "+",
-                                   2 * kBarrierBytes, "];"))[0];
+  Value next = load.emit(
+      b, concat("ld.shared.b32 ", word, ", [", load.input(entry), "+", 2 * kBarrierBytes, "];"))[0];
   Value isFirstLane;
   if (!role.isOneThread) {
     // The shuffle tells ptxas that the job is the same across the warp.
@@ -83,8 +83,8 @@ LogicalResult KernelLowering::lowerJobLoop(scf::ForOp op) {
       std::string count = ptx.update(b.integer(0));
       std::string text = ptx.guard(leader());
       text += "atom.relaxed.gpu.global.add.u32 " + count;
-      drawn = ptx.emit(b, concat(text, ", [", ptx.input(bufferAddresses.at(op->getAttr("buffer"))),
-                                 "], 1;"))[0];
+      drawn = ptx.emit(
+          b, concat(text, ", [", ptx.input(bufferAddresses.at(op->getAttr("buffer"))), "], 1;"))[0];
     }
     define(op.getInductionVar(), {body->getArgument(0)});
     result = lowerBlock(*op.getBody());

@@ -107,15 +107,17 @@ Point movedPoint(Point point, ArrayRef<int64_t> distance, int64_t sign) {
 SmallVector<Part> cutIntoParts(MapOp map, const Concatenation &concatenation) {
   OpBuilder builder(map);
   SmallVector<Part> parts;
-  for (auto [start, end] : llvm::zip(concatenation.bounds, llvm::drop_begin(concatenation.bounds))) {
+  for (auto [start, end] :
+       llvm::zip(concatenation.bounds, llvm::drop_begin(concatenation.bounds))) {
     SmallVector<int64_t> shape(extentsOf(map));
     Offset offset(shape.size());
     shape[concatenation.axis] = end - start;
     offset[concatenation.axis] = start;
-    MapOp piece = createMap(builder, map.getLoc(), map.getType().clone(shape),
-                            labelOf(map) + ".part" + Twine(parts.size() + 1), [&](BodyBuilder &body) {
-                              return body.copy(map.getBody(), movedPoint(body.here(), offset, 1))[0];
-                            });
+    MapOp piece =
+        createMap(builder, map.getLoc(), map.getType().clone(shape),
+                  labelOf(map) + ".part" + Twine(parts.size() + 1), [&](BodyBuilder &body) {
+                    return body.copy(map.getBody(), movedPoint(body.here(), offset, 1))[0];
+                  });
     parts.push_back({piece, offset});
     auto read = emittedValues(piece.getBody())[0].getDefiningOp<ReadOp>();
     if (read && read.getSource().getType() == piece.getType() && staysInside(read) &&
@@ -133,7 +135,8 @@ void rebuildFromParts(MapOp map, ArrayRef<Part> parts, unsigned axis) {
   for (const Part &part : parts) {
     Point point = movedPoint(body.here(), part.offset, -1);
     Value own = body.read(part.tensor, point);
-    value = value ? body.create<arith::SelectOp>(body.inside(point.indices[axis]), own, value) : own;
+    value =
+        value ? body.create<arith::SelectOp>(body.inside(point.indices[axis]), own, value) : own;
   }
   body.finish(value, map.getBody());
 }
@@ -141,9 +144,10 @@ void rebuildFromParts(MapOp map, ArrayRef<Part> parts, unsigned axis) {
 SmallVector<Part> partsOf(FusedOp join) {
   SmallVector<Part> parts;
   join.walk([&](ReadOp read) {
-    parts.push_back({read.getSource(), llvm::map_to_vector(read.getMap().getResults(), [](AffineExpr index) {
-                       return -LinearForm::of(index).constant;
-                     })});
+    parts.push_back(
+        {read.getSource(), llvm::map_to_vector(read.getMap().getResults(), [](AffineExpr index) {
+           return -LinearForm::of(index).constant;
+         })});
   });
   return parts;
 }
@@ -154,8 +158,10 @@ bool paysToJoin(MapOp map) {
   std::optional<Concatenation> concatenation = Concatenation::of(map);
   if (!concatenation)
     return false;
-  int64_t step = productOf(extentsOf(map).drop_front(concatenation->axis + 1)) * elementBytesOf(map);
-  if (step * extentsOf(map)[concatenation->axis] < kLeastRunBytes * (std::ssize(concatenation->bounds) - 1))
+  int64_t step =
+      productOf(extentsOf(map).drop_front(concatenation->axis + 1)) * elementBytesOf(map);
+  if (step * extentsOf(map)[concatenation->axis] <
+      kLeastRunBytes * (std::ssize(concatenation->bounds) - 1))
     return false;
   DenseSet<Value> seen;
   int64_t stored = 0;
@@ -199,8 +205,9 @@ bool Joins::keepRunsOf(FoldOp fold) const {
   size_t rank = extentsOf(fold.getResult(0)).size();
   return llvm::all_of(fold.getBody().getOps<ReadOp>(), [&](ReadOp read) {
     Value source = read.getSource();
-    if (!contains(source.getDefiningOp()) &&
-        llvm::none_of(source.getUsers(), [&](Operation *user) { return contains(consumerOf(user)); }))
+    if (!contains(source.getDefiningOp()) && llvm::none_of(source.getUsers(), [&](Operation *user) {
+          return contains(consumerOf(user));
+        }))
       return true;
     return areAllAlongChannels && extentsOf(source)[1] > 1 &&
            llvm::none_of(llvm::seq<size_t>(rank, read.getMap().getNumDims()), [&](size_t dim) {

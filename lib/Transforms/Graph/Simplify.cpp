@@ -40,7 +40,8 @@ bool isFree(MapOp map) {
 /// Whether inlining would evaluate no element of the map twice.
 bool isNeededOnce(MapOp map) {
   Region *reader = soleReaderOf(map);
-  if (!reader || isa<ContractOp, RecurOp>(reader->getParentOp()) || !hasSmallIndices(map) || paysToJoin(map))
+  if (!reader || isa<ContractOp, RecurOp>(reader->getParentOp()) || !hasSmallIndices(map) ||
+      paysToJoin(map))
     return false;
   auto reads = static_cast<int64_t>(map.getResult().getNumUses());
   int64_t points = productOf(iterationShapeOf(*reader));

@@ -50,7 +50,9 @@ LogicalResult persist(KernelOp kernel) {
   Attribute queue = kernel->removeAttr("queue");
   if (queue) {
     auto name = dyn_cast<FlatSymbolRefAttr>(queue);
-    auto counter = name ? SymbolTable::lookupNearestSymbolFrom<BufferOp>(kernel->getParentOp(), name) : nullptr;
+    auto counter = name
+                       ? SymbolTable::lookupNearestSymbolFrom<BufferOp>(kernel->getParentOp(), name)
+                       : nullptr;
     if (!counter || !counter.getElementType().isInteger(32) || kernel.getOps<RingOp>().empty() ||
         kernel.getCluster() || kernel.getSteps())
       return kernel.emitOpError("can draw jobs only from an i32 buffer, with rings and roles, and "

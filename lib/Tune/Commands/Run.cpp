@@ -170,7 +170,8 @@ void print(const Outcome &outcome, const OpenProblem &problem) {
   std::cout << "\n"
             << printable(problem.graph.name + ":" +
                          spelled({problem.graph.axes.begin(), problem.graph.axes.end()}))
-            << (problem.graph.axes.empty() ? "" : ",") << " precision " << nameOf(problem.options.precision) << "\n";
+            << (problem.graph.axes.empty() ? "" : ",") << " precision "
+            << nameOf(problem.options.precision) << "\n";
   auto rejected = std::ranges::count_if(
       result.history, [](const Json &trial) { return trial["status"] != "passed"; });
   line("trials", concat(result.trials, " (", rejected, " rejected, ", result.resumed, " resumed)"));

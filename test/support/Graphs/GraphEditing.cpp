@@ -39,7 +39,8 @@ std::string spellOp(const GraphOp &op) {
     if (name != "fn" && name != "scalars")
       arguments.push_back(name + " = " + spell(value));
   std::string fn = op.attributes.contains("fn") ? " " + spell(op.attributes["fn"]) : "";
-  std::string text = concat("  ", joined(results), " = kix.", op.kind, fn, "(", joined(arguments), ")\n");
+  std::string text =
+      concat("  ", joined(results), " = kix.", op.kind, fn, "(", joined(arguments), ")\n");
   if (op.setup)
     text += concat("  %t", op.results[0], " = kix.constant(", results[0], ")\n");
   return text;
@@ -48,9 +49,12 @@ std::string spellOp(const GraphOp &op) {
 std::string spellPort(const Graph &graph, const Port &port) {
   const GraphTensor &type = graph.tensors[port.tensor];
   const Initializer &rule = port.initializer;
-  std::string kind = port.role == Role::Input ? "input" : port.role == Role::State ? "state" : "parameter";
-  return concat("  %t", port.tensor, " = kix.", kind, port.role == Role::Input ? "" : " \"" + port.name + "\"",
-                " ", nameOf(type.dtype), spell(type.shape), " ", nameOf(rule.kind), "(", spell(rule.first),
+  std::string kind = port.role == Role::Input   ? "input"
+                     : port.role == Role::State ? "state"
+                                                : "parameter";
+  return concat("  %t", port.tensor, " = kix.", kind,
+                port.role == Role::Input ? "" : " \"" + port.name + "\"", " ", nameOf(type.dtype),
+                spell(type.shape), " ", nameOf(rule.kind), "(", spell(rule.first),
                 rule.kind == Initializer::Kind::Constant ? "" : ", " + spell(rule.second), ")\n");
 }
 
@@ -89,8 +93,12 @@ Graph withOnlyOutput(Graph graph, TensorId output) {
 
 Graph withInputsInPlaceOf(Graph graph, size_t op) {
   for (TensorId id : graph.ops[op].results)
-    graph.ports.push_back({"", Role::Input, id, std::nullopt,
-                           {Initializer::Kind::Uniform, 0, isFloat(graph.tensors[id].dtype) ? 1.0 : 2.0}});
+    graph.ports.push_back(
+        {"",
+         Role::Input,
+         id,
+         std::nullopt,
+         {Initializer::Kind::Uniform, 0, isFloat(graph.tensors[id].dtype) ? 1.0 : 2.0}});
   graph.ops.erase(graph.ops.begin() + static_cast<int64_t>(op));
   return graph;
 }
@@ -132,7 +140,8 @@ Graph reduceGraph(Graph graph, const std::function<bool(const Graph &)> &fails) 
     for (TensorId result : op.results)
       candidates.push_back(pruned(withOnlyOutput(graph, result)));
     candidates.push_back(pruned(withInputsInPlaceOf(graph, i)));
-    if (!op.operands.empty() && op.operands[0] >= 0 && graph.tensors[op.operands[0]] == graph.tensors[op.results[0]])
+    if (!op.operands.empty() && op.operands[0] >= 0 &&
+        graph.tensors[op.operands[0]] == graph.tensors[op.results[0]])
       candidates.push_back(pruned(bypassing(graph, i)));
   }
   std::ranges::sort(candidates, {}, sizeOf);

@@ -62,8 +62,8 @@ struct Product {
   }
 };
 
-cublasStatus_t multiply(CUstream stream, const void *alpha, const void *beta, const Product &product,
-                        void *workspace = nullptr, size_t bytes = 0) {
+cublasStatus_t multiply(CUstream stream, const void *alpha, const void *beta,
+                        const Product &product, void *workspace = nullptr, size_t bytes = 0) {
   REQUIRE(*static_cast<const float *>(alpha) == 1 && *static_cast<const float *>(beta) == 0);
   REQUIRE(product.a.valid(product.batch) && product.b.valid(product.batch));
   REQUIRE(product.c.valid(product.batch));
@@ -127,11 +127,11 @@ cublasStatus_t cublasSetMathMode(cublasHandle_t handle, cublasMath_t mode) {
   return kDone;
 }
 
-cublasStatus_t cublasGemmStridedBatchedEx(cublasHandle_t handle, cublasOperation_t opA,
-    cublasOperation_t opB, int m, int n, int k, const void *alpha, const void *a, cudaDataType aType,
-    int lda, long long strideA, const void *b, cudaDataType bType, int ldb, long long strideB,
-    const void *beta, void *c, cudaDataType cType, int ldc, long long strideC, int batch,
-    cublasComputeType_t compute, cublasGemmAlgo_t) {
+cublasStatus_t cublasGemmStridedBatchedEx(
+    cublasHandle_t handle, cublasOperation_t opA, cublasOperation_t opB, int m, int n, int k,
+    const void *alpha, const void *a, cudaDataType aType, int lda, long long strideA, const void *b,
+    cudaDataType bType, int ldb, long long strideB, const void *beta, void *c, cudaDataType cType,
+    int ldc, long long strideC, int batch, cublasComputeType_t compute, cublasGemmAlgo_t) {
   // Without one, cuBLAS would allocate, which a graph's capture does not allow.
   REQUIRE(handle->hasWorkspace);
   REQUIRE(aType == bType && bType == cType && compute == CUBLAS_COMPUTE_32F);
@@ -143,34 +143,41 @@ cublasStatus_t cublasGemmStridedBatchedEx(cublasHandle_t handle, cublasOperation
 }
 
 cublasStatus_t cublasSgemmStridedBatched(cublasHandle_t handle, cublasOperation_t opA,
-    cublasOperation_t opB, int m, int n, int k, const float *alpha, const float *a, int lda,
-    long long strideA, const float *b, int ldb, long long strideB, const float *beta, float *c,
-    int ldc, long long strideC, int batch) {
-  return cublasGemmStridedBatchedEx(handle, opA, opB, m, n, k, alpha, a, CUDA_R_32F, lda, strideA, b,
-                                    CUDA_R_32F, ldb, strideB, beta, c, CUDA_R_32F, ldc, strideC,
+                                         cublasOperation_t opB, int m, int n, int k,
+                                         const float *alpha, const float *a, int lda,
+                                         long long strideA, const float *b, int ldb,
+                                         long long strideB, const float *beta, float *c, int ldc,
+                                         long long strideC, int batch) {
+  return cublasGemmStridedBatchedEx(handle, opA, opB, m, n, k, alpha, a, CUDA_R_32F, lda, strideA,
+                                    b, CUDA_R_32F, ldb, strideB, beta, c, CUDA_R_32F, ldc, strideC,
                                     batch, CUBLAS_COMPUTE_32F, CUBLAS_GEMM_DEFAULT);
 }
 
-cublasStatus_t cublasSgemm(cublasHandle_t handle, cublasOperation_t opA, cublasOperation_t opB, int m,
-    int n, int k, const float *alpha, const float *a, int lda, const float *b, int ldb,
-    const float *beta, float *c, int ldc) {
+cublasStatus_t cublasSgemm(cublasHandle_t handle, cublasOperation_t opA, cublasOperation_t opB,
+                           int m, int n, int k, const float *alpha, const float *a, int lda,
+                           const float *b, int ldb, const float *beta, float *c, int ldc) {
   return cublasSgemmStridedBatched(handle, opA, opB, m, n, k, alpha, a, lda, 0, b, ldb, 0, beta, c,
                                    ldc, 0, 1);
 }
 
 size_t cublasLtGetVersion() { return 130100; }
-cublasStatus_t cublasLtCreate(cublasLtHandle_t *handle) { return create(handle, cublasLtContext()); }
+cublasStatus_t cublasLtCreate(cublasLtHandle_t *handle) {
+  return create(handle, cublasLtContext());
+}
 cublasStatus_t cublasLtDestroy(cublasLtHandle_t handle) { return destroy<cublasLtContext>(handle); }
 
-cublasStatus_t cublasLtMatmulDescCreate(cublasLtMatmulDesc_t *operation, cublasComputeType_t compute,
-                                        cudaDataType_t scale) {
+cublasStatus_t cublasLtMatmulDescCreate(cublasLtMatmulDesc_t *operation,
+                                        cublasComputeType_t compute, cudaDataType_t scale) {
   REQUIRE(scale == CUDA_R_32F);
   return create(operation, LtOperation{compute == CUBLAS_COMPUTE_32F_FAST_TF32});
 }
-cublasStatus_t cublasLtMatmulDescDestroy(cublasLtMatmulDesc_t operation) { return destroy<LtOperation>(operation); }
+cublasStatus_t cublasLtMatmulDescDestroy(cublasLtMatmulDesc_t operation) {
+  return destroy<LtOperation>(operation);
+}
 
 cublasStatus_t cublasLtMatmulDescSetAttribute(cublasLtMatmulDesc_t handle,
-    cublasLtMatmulDescAttributes_t name, const void *value, size_t bytes) {
+                                              cublasLtMatmulDescAttributes_t name,
+                                              const void *value, size_t bytes) {
   auto &operation = *reinterpret_cast<LtOperation *>(handle);
   if (name == CUBLASLT_MATMUL_DESC_TRANSA)
     return assign(operation.transposeA, value, bytes);
@@ -182,9 +189,12 @@ cublasStatus_t cublasLtMatmulDescSetAttribute(cublasLtMatmulDesc_t handle,
 
 cublasStatus_t cublasLtMatrixLayoutCreate(cublasLtMatrixLayout_t *layout, cudaDataType type,
                                           uint64_t rows, uint64_t columns, int64_t leading) {
-  return create(layout, Matrices{{nullptr, typeOf(type)}, int64_t(rows), int64_t(columns), leading});
+  return create(layout,
+                Matrices{{nullptr, typeOf(type)}, int64_t(rows), int64_t(columns), leading});
 }
-cublasStatus_t cublasLtMatrixLayoutDestroy(cublasLtMatrixLayout_t layout) { return destroy<Matrices>(layout); }
+cublasStatus_t cublasLtMatrixLayoutDestroy(cublasLtMatrixLayout_t layout) {
+  return destroy<Matrices>(layout);
+}
 
 cublasStatus_t cublasLtMatmulPreferenceCreate(cublasLtMatmulPreference_t *preference) {
   return create(preference, uint64_t{0});
@@ -193,16 +203,19 @@ cublasStatus_t cublasLtMatmulPreferenceDestroy(cublasLtMatmulPreference_t prefer
   return destroy<uint64_t>(preference);
 }
 cublasStatus_t cublasLtMatmulPreferenceSetAttribute(cublasLtMatmulPreference_t preference,
-    cublasLtMatmulPreferenceAttributes_t name, const void *value, size_t bytes) {
+                                                    cublasLtMatmulPreferenceAttributes_t name,
+                                                    const void *value, size_t bytes) {
   REQUIRE(name == CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES);
   return assign(*reinterpret_cast<uint64_t *>(preference), value, bytes);
 }
 
 /// The algorithm takes all the workspace that it is allowed.
 cublasStatus_t cublasLtMatmulAlgoGetHeuristic(cublasLtHandle_t, cublasLtMatmulDesc_t,
-    cublasLtMatrixLayout_t, cublasLtMatrixLayout_t, cublasLtMatrixLayout_t, cublasLtMatrixLayout_t,
-    cublasLtMatmulPreference_t preference, int room, cublasLtMatmulHeuristicResult_t results[],
-    int *found) {
+                                              cublasLtMatrixLayout_t, cublasLtMatrixLayout_t,
+                                              cublasLtMatrixLayout_t, cublasLtMatrixLayout_t,
+                                              cublasLtMatmulPreference_t preference, int room,
+                                              cublasLtMatmulHeuristicResult_t results[],
+                                              int *found) {
   REQUIRE(room >= 1);
   results[0].algo.data[0] = results[0].workspaceSize = *reinterpret_cast<uint64_t *>(preference);
   *found = 1;
@@ -210,9 +223,11 @@ cublasStatus_t cublasLtMatmulAlgoGetHeuristic(cublasLtHandle_t, cublasLtMatmulDe
 }
 
 cublasStatus_t cublasLtMatmul(cublasLtHandle_t, cublasLtMatmulDesc_t handle, const void *alpha,
-    const void *a, cublasLtMatrixLayout_t aLayout, const void *b, cublasLtMatrixLayout_t bLayout,
-    const void *beta, const void *, cublasLtMatrixLayout_t, void *d, cublasLtMatrixLayout_t dLayout,
-    const cublasLtMatmulAlgo_t *algorithm, void *workspace, size_t bytes, cudaStream_t stream) {
+                              const void *a, cublasLtMatrixLayout_t aLayout, const void *b,
+                              cublasLtMatrixLayout_t bLayout, const void *beta, const void *,
+                              cublasLtMatrixLayout_t, void *d, cublasLtMatrixLayout_t dLayout,
+                              const cublasLtMatmulAlgo_t *algorithm, void *workspace, size_t bytes,
+                              cudaStream_t stream) {
   const auto &operation = *reinterpret_cast<LtOperation *>(handle);
   Product product{placed(aLayout, a), placed(bLayout, b), placed(dLayout, d), 1, operation.tf32};
   product.a.transposed = operation.transposeA == CUBLAS_OP_T;

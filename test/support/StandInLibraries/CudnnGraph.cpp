@@ -94,7 +94,8 @@ struct Convolution {
     REQUIRE(stride.size() + 2 == x.size() && x[0] == y[0] && w[0] == y[1]);
     REQUIRE(x[1] % w[1] == 0 && y[1] % (x[1] / w[1]) == 0);
     for (size_t d = 0; d < stride.size(); ++d)
-      if (y[d + 2] != (x[d + 2] + 2 * padding[d] - dilation[d] * (w[d + 2] - 1) - 1) / stride[d] + 1)
+      if (y[d + 2] !=
+          (x[d + 2] + 2 * padding[d] - dilation[d] * (w[d + 2] - 1) - 1) / stride[d] + 1)
         return CUDNN_STATUS_BAD_PARAM_SHAPE_MISMATCH;
     return kDone;
   }
@@ -147,7 +148,8 @@ std::vector<cudnnBackendNumericalNote_t> notesOf(int64_t engine) {
 
 extern "C" {
 
-cudnnStatus_t cudnnBackendCreateDescriptor(cudnnBackendDescriptorType_t type, cudnnBackendDescriptor_t *handle) {
+cudnnStatus_t cudnnBackendCreateDescriptor(cudnnBackendDescriptorType_t type,
+                                           cudnnBackendDescriptor_t *handle) {
   *handle = new Descriptor{type};
   return kDone;
 }
@@ -158,7 +160,8 @@ cudnnStatus_t cudnnBackendDestroyDescriptor(cudnnBackendDescriptor_t handle) {
 }
 
 cudnnStatus_t cudnnBackendSetAttribute(cudnnBackendDescriptor_t handle, Attribute name,
-    cudnnBackendAttributeType_t type, int64_t count, const void *values) {
+                                       cudnnBackendAttributeType_t type, int64_t count,
+                                       const void *values) {
   Descriptor &descriptor = unwrap(handle);
   REQUIRE(!descriptor.finalized && count >= 1);
   if (type == CUDNN_TYPE_BACKEND_DESCRIPTOR) {
@@ -192,7 +195,8 @@ cudnnStatus_t cudnnBackendFinalize(cudnnBackendDescriptor_t handle) try {
 }
 
 cudnnStatus_t cudnnBackendGetAttribute(cudnnBackendDescriptor_t handle, Attribute name,
-    cudnnBackendAttributeType_t type, int64_t room, int64_t *count, void *values) {
+                                       cudnnBackendAttributeType_t type, int64_t room,
+                                       int64_t *count, void *values) {
   const Descriptor &descriptor = unwrap(handle);
   auto *descriptors = static_cast<cudnnBackendDescriptor_t *>(values);
   REQUIRE(descriptor.finalized);
@@ -220,16 +224,19 @@ cudnnStatus_t cudnnBackendGetAttribute(cudnnBackendDescriptor_t handle, Attribut
 
 cudnnStatus_t cudnnBackendExecute(cudnnHandle_t handle, cudnnBackendDescriptor_t plan,
                                   cudnnBackendDescriptor_t variants) try {
-  const Descriptor &engine = unwrap(plan)[CUDNN_ATTR_EXECUTION_PLAN_ENGINE_CONFIG], &pack = unwrap(variants);
+  const Descriptor &engine = unwrap(plan)[CUDNN_ATTR_EXECUTION_PLAN_ENGINE_CONFIG],
+                   &pack = unwrap(variants);
   REQUIRE(unwrap(plan).finalized && pack.finalized);
-  Convolution convolution(engine[CUDNN_ATTR_ENGINEHEUR_OPERATION_GRAPH][CUDNN_ATTR_OPERATIONGRAPH_OPS]);
+  Convolution convolution(
+      engine[CUDNN_ATTR_ENGINEHEUR_OPERATION_GRAPH][CUDNN_ATTR_OPERATIONGRAPH_OPS]);
   const Shape &ids = pack.values.at(CUDNN_ATTR_VARIANT_PACK_UNIQUE_IDS);
   std::array<Elements, 3> data;
   for (size_t i = 0; i < data.size(); ++i) {
     int64_t address = pack.values.at(CUDNN_ATTR_VARIANT_PACK_DATA_POINTERS)
                           .at(std::ranges::find(ids, convolution.ids[i]) - ids.begin());
     data[i] = {std::bit_cast<void *>(address), convolution.tensors[i].type};
-    REQUIRE(convolution.tensors[i].isHeldAt(data[i].data) && address % convolution.alignments[i] == 0);
+    REQUIRE(convolution.tensors[i].isHeldAt(data[i].data) &&
+            address % convolution.alignments[i] == 0);
   }
   auto *workspace = std::bit_cast<void *>(pack.value(CUDNN_ATTR_VARIANT_PACK_WORKSPACE));
   REQUIRE(enqueue(handle->stream, workspace, kWorkBytes,

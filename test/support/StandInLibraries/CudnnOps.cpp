@@ -55,7 +55,8 @@ struct BatchNorm {
         variance = runningVariance[c];
       } else if (runningMean.data) {
         runningMean.set(c, std::lerp(runningMean[c], mean, *momentum));
-        runningVariance.set(c, std::lerp(runningVariance[c], variance * count / (count - 1), *momentum));
+        runningVariance.set(
+            c, std::lerp(runningVariance[c], variance * count / (count - 1), *momentum));
       }
       for (int64_t at : offsets)
         y.set(at, (x[at] - mean) / std::sqrt(variance + eps) * weight[c] + bias[c]);
@@ -94,8 +95,8 @@ cudnnStatus_t cudnnDestroyTensorDescriptor(cudnnTensorDescriptor_t tensor) {
   return kDone;
 }
 
-cudnnStatus_t cudnnSetTensorNdDescriptor(cudnnTensorDescriptor_t tensor, cudnnDataType_t type, int rank,
-                                         const int extents[], const int strides[]) {
+cudnnStatus_t cudnnSetTensorNdDescriptor(cudnnTensorDescriptor_t tensor, cudnnDataType_t type,
+                                         int rank, const int extents[], const int strides[]) {
   REQUIRE(rank >= 3 && rank <= CUDNN_DIM_MAX);
   *tensor = {typeOf(type), Shape(extents, extents + rank), Shape(strides, strides + rank)};
   REQUIRE(tensor->elements() > 0 && tensor->elements() <= INT32_MAX);
@@ -109,12 +110,14 @@ cudnnStatus_t cudnnSetTensor4dDescriptor(cudnnTensorDescriptor_t tensor, cudnnTe
                                     std::array{h * w * c, 1, w * c, c}.data());
 }
 
-cudnnStatus_t cudnnAddTensor(cudnnHandle_t handle, const void *alpha, cudnnTensorDescriptor_t fromTensor,
-    const void *from, const void *beta, cudnnTensorDescriptor_t toTensor, void *to) {
+cudnnStatus_t cudnnAddTensor(cudnnHandle_t handle, const void *alpha,
+                             cudnnTensorDescriptor_t fromTensor, const void *from, const void *beta,
+                             cudnnTensorDescriptor_t toTensor, void *to) {
   REQUIRE(isPerChannelOf(*fromTensor, *toTensor) && toTensor->shape.size() >= 4);
   REQUIRE(fromTensor->isHeldAt(from) && toTensor->isHeldAt(to));
-  auto add = [tensor = *toTensor, bias = Elements{from, fromTensor->type}, y = Elements{to, toTensor->type},
-              a = *static_cast<const float *>(alpha), b = *static_cast<const float *>(beta)] {
+  auto add = [tensor = *toTensor, bias = Elements{from, fromTensor->type},
+              y = Elements{to, toTensor->type}, a = *static_cast<const float *>(alpha),
+              b = *static_cast<const float *>(beta)] {
     for (int64_t c = 0; c < tensor.shape[1]; ++c)
       for (int64_t at : offsetsIn(tensor, c))
         y.set(at, a * bias[c] + b * y[at]);
@@ -123,25 +126,28 @@ cudnnStatus_t cudnnAddTensor(cudnnHandle_t handle, const void *alpha, cudnnTenso
   return kDone;
 }
 
-cudnnStatus_t cudnnGetBatchNormalizationForwardTrainingExWorkspaceSize(cudnnHandle_t,
-    cudnnBatchNormMode_t, cudnnBatchNormOps_t, cudnnTensorDescriptor_t, cudnnTensorDescriptor_t,
-    cudnnTensorDescriptor_t, cudnnTensorDescriptor_t, cudnnActivationDescriptor_t, size_t *bytes) {
+cudnnStatus_t cudnnGetBatchNormalizationForwardTrainingExWorkspaceSize(
+    cudnnHandle_t, cudnnBatchNormMode_t, cudnnBatchNormOps_t, cudnnTensorDescriptor_t,
+    cudnnTensorDescriptor_t, cudnnTensorDescriptor_t, cudnnTensorDescriptor_t,
+    cudnnActivationDescriptor_t, size_t *bytes) {
   *bytes = 2 * kWorkBytes;
   return kDone;
 }
 
-cudnnStatus_t cudnnGetBatchNormalizationTrainingExReserveSpaceSize(cudnnHandle_t, cudnnBatchNormMode_t,
-    cudnnBatchNormOps_t, cudnnActivationDescriptor_t, cudnnTensorDescriptor_t, size_t *bytes) {
+cudnnStatus_t cudnnGetBatchNormalizationTrainingExReserveSpaceSize(
+    cudnnHandle_t, cudnnBatchNormMode_t, cudnnBatchNormOps_t, cudnnActivationDescriptor_t,
+    cudnnTensorDescriptor_t, size_t *bytes) {
   *bytes = kWorkBytes;
   return kDone;
 }
 
-cudnnStatus_t cudnnBatchNormalizationForwardTrainingEx(cudnnHandle_t handle, cudnnBatchNormMode_t mode,
-    cudnnBatchNormOps_t ops, const void *alpha, const void *beta, cudnnTensorDescriptor_t xTensor,
-    const void *x, cudnnTensorDescriptor_t, const void *, cudnnTensorDescriptor_t yTensor, void *y,
-    cudnnTensorDescriptor_t channels, const void *weight, const void *bias, double momentum, void *mean,
-    void *variance, double eps, void *savedMean, void *savedScale, cudnnActivationDescriptor_t,
-    void *workspace, size_t workBytes, void *reserve, size_t reserveBytes) {
+cudnnStatus_t cudnnBatchNormalizationForwardTrainingEx(
+    cudnnHandle_t handle, cudnnBatchNormMode_t mode, cudnnBatchNormOps_t ops, const void *alpha,
+    const void *beta, cudnnTensorDescriptor_t xTensor, const void *x, cudnnTensorDescriptor_t,
+    const void *, cudnnTensorDescriptor_t yTensor, void *y, cudnnTensorDescriptor_t channels,
+    const void *weight, const void *bias, double momentum, void *mean, void *variance, double eps,
+    void *savedMean, void *savedScale, cudnnActivationDescriptor_t, void *workspace,
+    size_t workBytes, void *reserve, size_t reserveBytes) {
   BatchNorm norm{*xTensor, {x}, {y}, {weight}, {bias}, {mean}, {variance}, eps, momentum};
   REQUIRE(norm.validate(mode, *yTensor, *channels) == kDone);
   REQUIRE(ops == CUDNN_BATCHNORM_OPS_BN && isOneAndZero(alpha, beta));
@@ -153,10 +159,11 @@ cudnnStatus_t cudnnBatchNormalizationForwardTrainingEx(cudnnHandle_t handle, cud
   return kDone;
 }
 
-cudnnStatus_t cudnnBatchNormalizationForwardInference(cudnnHandle_t handle, cudnnBatchNormMode_t mode,
-    const void *alpha, const void *beta, cudnnTensorDescriptor_t xTensor, const void *x,
-    cudnnTensorDescriptor_t yTensor, void *y, cudnnTensorDescriptor_t channels, const void *weight,
-    const void *bias, const void *mean, const void *variance, double eps) {
+cudnnStatus_t cudnnBatchNormalizationForwardInference(
+    cudnnHandle_t handle, cudnnBatchNormMode_t mode, const void *alpha, const void *beta,
+    cudnnTensorDescriptor_t xTensor, const void *x, cudnnTensorDescriptor_t yTensor, void *y,
+    cudnnTensorDescriptor_t channels, const void *weight, const void *bias, const void *mean,
+    const void *variance, double eps) {
   BatchNorm norm{*xTensor, {x}, {y}, {weight}, {bias}, {mean}, {variance}, eps};
   REQUIRE(norm.validate(mode, *yTensor, *channels) == kDone && isOneAndZero(alpha, beta));
   REQUIRE(enqueue(handle->stream, nullptr, 0, norm));

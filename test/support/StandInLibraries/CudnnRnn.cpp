@@ -45,7 +45,8 @@ struct Forward {
     for (int64_t u = 0; u < rnn.width; ++u) {
       result[u] = bias[u];
       for (int64_t k = 0; k < std::ssize(input); ++k)
-        result[u] += asOperand(matrix[u * std::ssize(input) + k], rnn.tf32) * asOperand(input[k], rnn.tf32);
+        result[u] +=
+            asOperand(matrix[u * std::ssize(input) + k], rnn.tf32) * asOperand(input[k], rnn.tf32);
     }
     return result;
   }
@@ -127,27 +128,37 @@ LIFETIME(Dropout, cudnnDropoutStruct)
 LIFETIME(RNN, cudnnRNNStruct)
 LIFETIME(RNNData, cudnnRNNDataStruct)
 
-cudnnStatus_t cudnnSetDropoutDescriptor(cudnnDropoutDescriptor_t dropout, cudnnHandle_t handle, float share,
-                                        void *, size_t, unsigned long long) {
+cudnnStatus_t cudnnSetDropoutDescriptor(cudnnDropoutDescriptor_t dropout, cudnnHandle_t handle,
+                                        float share, void *, size_t, unsigned long long) {
   REQUIRE(handle && share == 0);
   dropout->isSet = true;
   return kDone;
 }
 
-cudnnStatus_t cudnnSetRNNDescriptor_v8(cudnnRNNDescriptor_t rnn, cudnnRNNAlgo_t algorithm, cudnnRNNMode_t mode,
-    cudnnRNNBiasMode_t bias, cudnnDirectionMode_t direction, cudnnRNNInputMode_t input,
-    cudnnDataType_t type, cudnnDataType_t precision, cudnnMathType_t math, int32_t inputs,
-    int32_t width, int32_t projection, int32_t layers, cudnnDropoutDescriptor_t dropout, uint32_t flags) {
+cudnnStatus_t cudnnSetRNNDescriptor_v8(cudnnRNNDescriptor_t rnn, cudnnRNNAlgo_t algorithm,
+                                       cudnnRNNMode_t mode, cudnnRNNBiasMode_t bias,
+                                       cudnnDirectionMode_t direction, cudnnRNNInputMode_t input,
+                                       cudnnDataType_t type, cudnnDataType_t precision,
+                                       cudnnMathType_t math, int32_t inputs, int32_t width,
+                                       int32_t projection, int32_t layers,
+                                       cudnnDropoutDescriptor_t dropout, uint32_t flags) {
   REQUIRE(bias == CUDNN_RNN_DOUBLE_BIAS && input == CUDNN_LINEAR_INPUT && projection == width);
   REQUIRE(precision == CUDNN_DATA_FLOAT && dropout->isSet && flags == CUDNN_RNN_PADDED_IO_ENABLED);
-  REQUIRE(algorithm == CUDNN_RNN_ALGO_STANDARD || width <= (mode == CUDNN_GRU || mode == CUDNN_LSTM ? 192 : 384));
-  *rnn = {mode, typeOf(type), math != CUDNN_FMA_MATH, inputs, width, layers,
+  REQUIRE(algorithm == CUDNN_RNN_ALGO_STANDARD ||
+          width <= (mode == CUDNN_GRU || mode == CUDNN_LSTM ? 192 : 384));
+  *rnn = {mode,
+          typeOf(type),
+          math != CUDNN_FMA_MATH,
+          inputs,
+          width,
+          layers,
           direction == CUDNN_BIDIRECTIONAL ? 2 : 1};
   return kDone;
 }
 
 cudnnStatus_t cudnnSetRNNDataDescriptor(cudnnRNNDataDescriptor_t data, cudnnDataType_t type,
-    cudnnRNNDataLayout_t layout, int steps, int batch, int width, const int lengths[], void *) {
+                                        cudnnRNNDataLayout_t layout, int steps, int batch,
+                                        int width, const int lengths[], void *) {
   REQUIRE(layout == CUDNN_RNN_DATA_LAYOUT_SEQ_MAJOR_UNPACKED);
   REQUIRE(std::count(lengths, lengths + batch, steps) == batch);
   Shape shape{steps, batch, width};
@@ -160,9 +171,10 @@ cudnnStatus_t cudnnGetRNNWeightSpaceSize(cudnnHandle_t, cudnnRNNDescriptor_t rnn
   return kDone;
 }
 
-cudnnStatus_t cudnnGetRNNWeightParams(cudnnHandle_t, cudnnRNNDescriptor_t rnn, int32_t pass, size_t bytes,
-    const void *space, int32_t id, cudnnTensorDescriptor_t matrixTensor, void **matrix,
-    cudnnTensorDescriptor_t biasTensor, void **bias) {
+cudnnStatus_t cudnnGetRNNWeightParams(cudnnHandle_t, cudnnRNNDescriptor_t rnn, int32_t pass,
+                                      size_t bytes, const void *space, int32_t id,
+                                      cudnnTensorDescriptor_t matrixTensor, void **matrix,
+                                      cudnnTensorDescriptor_t biasTensor, void **bias) {
   REQUIRE(pass < rnn->layers * rnn->directions && id < 2 * rnn->gates());
   REQUIRE(bytes >= rnn->weightBytes() && matrixTensor && biasTensor);
   Elements at = Elements{space, rnn->type}.from(rnn->biasAt(pass, id));
@@ -172,17 +184,21 @@ cudnnStatus_t cudnnGetRNNWeightParams(cudnnHandle_t, cudnnRNNDescriptor_t rnn, i
 }
 
 cudnnStatus_t cudnnGetRNNTempSpaceSizes(cudnnHandle_t, cudnnRNNDescriptor_t, cudnnForwardMode_t,
-    cudnnRNNDataDescriptor_t, size_t *workBytes, size_t *reserveBytes) {
+                                        cudnnRNNDataDescriptor_t, size_t *workBytes,
+                                        size_t *reserveBytes) {
   *workBytes = 3 * kWorkBytes;
   *reserveBytes = kWorkBytes;
   return kDone;
 }
 
-cudnnStatus_t cudnnRNNForward(cudnnHandle_t handle, cudnnRNNDescriptor_t rnn, cudnnForwardMode_t mode,
-    const int32_t[], cudnnRNNDataDescriptor_t xData, const void *x, cudnnRNNDataDescriptor_t yData,
-    void *y, cudnnTensorDescriptor_t hTensor, const void *hx, void *hy, cudnnTensorDescriptor_t,
-    const void *cx, void *cy, size_t weightBytes, const void *weights, size_t workBytes,
-    void *workspace, size_t reserveBytes, void *reserve) {
+cudnnStatus_t cudnnRNNForward(cudnnHandle_t handle, cudnnRNNDescriptor_t rnn,
+                              cudnnForwardMode_t mode, const int32_t[],
+                              cudnnRNNDataDescriptor_t xData, const void *x,
+                              cudnnRNNDataDescriptor_t yData, void *y,
+                              cudnnTensorDescriptor_t hTensor, const void *hx, void *hy,
+                              cudnnTensorDescriptor_t, const void *cx, void *cy, size_t weightBytes,
+                              const void *weights, size_t workBytes, void *workspace,
+                              size_t reserveBytes, void *reserve) {
   int64_t steps = xData->shape[0], batch = xData->shape[1];
   REQUIRE(mode == CUDNN_FWD_MODE_TRAINING && xData->shape[2] == rnn->inputs && xData->isHeldAt(x));
   REQUIRE(yData->shape == Shape{steps, batch, rnn->directions * rnn->width} && yData->isHeldAt(y));
@@ -194,8 +210,16 @@ cudnnStatus_t cudnnRNNForward(cudnnHandle_t handle, cudnnRNNDescriptor_t rnn, cu
   DType type = rnn->type;
   REQUIRE(enqueue(handle->stream, reserve, reserveBytes, [] {}));
   REQUIRE(enqueue(handle->stream, workspace, workBytes,
-                  Forward{*rnn, steps, batch, {weights, type}, {x, type}, {y, type}, {hx, type},
-                          {hy, type}, {cx, type}, {cy, type}}));
+                  Forward{*rnn,
+                          steps,
+                          batch,
+                          {weights, type},
+                          {x, type},
+                          {y, type},
+                          {hx, type},
+                          {hy, type},
+                          {cx, type},
+                          {cy, type}}));
   return kDone;
 }
 
