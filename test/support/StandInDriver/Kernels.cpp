@@ -146,6 +146,9 @@ CUresult refusal(const CUfunc_st &function, const Launch &launch, bool explicitC
 }
 
 CUresult errorOf(const sim::Fault &fault) {
+  std::cerr << "stand-in driver: " << fault.kind << " in " << fault.kernel << ", line "
+            << fault.line << ": " << fault.message << "\n";
+
   // Python's tests have no worker to kill.
   if (fault.kind == "deadlock" && !setting("KIX_STAND_IN_HOST", 0))
     while (true)

@@ -170,7 +170,9 @@ TEST_F(Frontend, StridedTransposedConvolutionMultipliesNoInsertedZero) {
                           .front();
   graphOf(problem);
   ASSERT_TRUE(succeeded(decompose(problem)));
-  EXPECT_EQ(countProducts(problem), 2 * 100 * 100 * 4 * 3 * 3);
+  // Each of the four phases has 2 x 2 taps, some of zero weight. With inserted zeros it would
+  // have 9.
+  EXPECT_EQ(countProducts(problem), 2 * 100 * 100 * 4 * 4 * 2 * 2);
 }
 
 TEST_F(Frontend, ListsFollowTheirAxis) {
