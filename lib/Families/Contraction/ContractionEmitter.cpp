@@ -139,7 +139,8 @@ private:
   }
 
   void emitProducts() {
-    int64_t rowTiles = ceilDiv(plan.rows.size(), plan.order.rows);
+    int64_t cluster = plan.crew.cluster;
+    int64_t rowTiles = ceilDiv(plan.rows.size(), plan.order.rows * cluster) * cluster;
     int64_t columnTiles = ceilDiv(plan.columns.size(), plan.tileColumns);
     int64_t together = columnTiles > 1 ? std::gcd(rowTiles, kRowTilesTogether) : 1;
     SmallVector<int64_t> jobs{plan.splits,         plan.batch.size(), plan.otherRows.size(),

@@ -401,11 +401,12 @@ private:
                        columnsThatFit(plan->order.rows / crew.warpgroups / kWarpgroupRows, ahead) >=
                            plan->tileColumns;
 
-    // Two tiles, one below the other, take the same columns.
+    // Two tiles, one below the other, take the same columns. An odd one out gets an empty partner.
     int64_t rowTiles = ceilDiv(plan->rows.size(), plan->order.rows);
     bool isWide = plan->tileColumns >= 128 && plan->columns.size() > plan->tileColumns;
-    if (knobs.flag("multicast", isWide) && rowTiles % 2 == 0 && plan->tileColumns % 16 == 0 &&
-        crew.occupancy == 1 && options.gpu.sms > 1 && !plan->evaluatesColumns)
+    if (knobs.flag("multicast", isWide && rowTiles % 2 == 0) && rowTiles > 1 &&
+        plan->tileColumns % 16 == 0 && crew.occupancy == 1 && options.gpu.sms > 1 &&
+        !plan->evaluatesColumns)
       crew.cluster = 2;
     crew.queues = knobs.flag("queue", plan->columns.size() <= plan->tileColumns);
   }

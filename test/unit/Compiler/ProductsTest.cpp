@@ -41,7 +41,8 @@ TEST(Contraction, IsRightUnderItsKnobs) {
         {"turns", true},
         {"splits", 1}}},
       {deep, Precision::Tf32, {{"feed", "streamed"}, {"splits", 3}, {"in_flight", 1}}},
-      {tall, Precision::Eager, {{"feed", "packed"}, {"tile_rows", 64}, {"queue", true}}}};
+      {tall, Precision::Eager, {{"feed", "packed"}, {"tile_rows", 64}, {"queue", true}}},
+      {tall, Precision::Eager, {{"tile_rows", 64}, {"occupancy", 1}, {"multicast", true}}}};
   for (const Problem &problem : problemsIn("compiler/matmuls.mlir"))
     for (const Trial &trial : trials)
       expectRight(problem, trial);
