@@ -24,7 +24,7 @@ public:
   using InputError::InputError;
 };
 
-/// ptxas failed or printed a C75 warning.
+/// ptxas failed, or could not keep a kernel's register budgets.
 class AssemblyError : public Error {
 public:
   using Error::Error;

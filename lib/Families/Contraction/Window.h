@@ -5,9 +5,9 @@
 
 namespace kix::contraction {
 
-/// A streamed operand's one large read, as boxes of a strided view. A ring brings the boxes, as they
-/// are in memory, to shared memory, and the consumers read their fragments from there. A box along
-/// the rows has a halo, so that it serves all of a convolution's taps along them.
+/// A streamed operand's one large read, as boxes of a strided view. A ring brings the boxes, as
+/// they are in memory, to shared memory, and the consumers read their fragments from there. A box
+/// along the rows has a halo, so that it serves all of a convolution's taps along them.
 class Window {
 public:
   /// Nothing if the read is not of f32, or does not run along rows or depth with stride 1.

@@ -110,6 +110,10 @@ def Kix_ContractOp : Kix_CoreOp<"contract"> {
 
     Which result dimensions are rows, columns or batches follows from which bodies use them. Keep
     dimensions apart (channel, tap) rather than flattened, and let each body use few.
+
+    Fusion may give the second contraction of a chain `softmax = "nan"` or `"zero"`. The operand that
+    reads the first is then a `math.exp`, perhaps rounded, and the result is divided by the sum of
+    those exponentials. The value says what a row gives whose exponentials are all zero.
   }];
   let arguments = (ins Kix_ProductClass:$product_class, DenseI64ArrayAttr:$extents,
                        OptionalAttr<StrAttr>:$origin);
@@ -199,7 +203,7 @@ def Kix_FusedOp : Kix_Op<"fused", [Pure, NoRegionArguments]> {
     - `contract_folds`: a contraction, then maps and folds that keep its rank, with extent 1 along
       what has been folded. A fold's `extents` have that rank too, with 1 along what it keeps.
     - `rows`: folds of one shape and extents, maps of that shape, and maps over both together.
-    - `resident`: a fold, maps of its shape, and maps with one more dimension, along the fold's rows.
+    - `resident`: folds of one shape, maps of it, and maps with one more dimension, along their rows.
     - `chain`: two contractions, of which the second reads the first at any index, then an epilogue.
     - `recur`: that op alone.
     - `stack`: recurrences with one cell. Each may follow the contraction that its cell alone reads,

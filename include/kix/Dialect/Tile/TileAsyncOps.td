@@ -161,7 +161,9 @@ def Tile_SplitOp : Tile_Op<"split", [Pure, InferTypeOpAdaptor]> {
   let summary = "Turns a tile into the terms that an arithmetic multiplies";
   let description = [{
     One rounded term, or for the `x3` arithmetics a high and a low one whose sum is nearly the
-    value. The caller scales values into range for f16.
+    value. The caller scales values into range for f16. With the attribute `positive`, negative
+    values count as zero.
+
   }];
   let arguments = (ins Tile_Arithmetic:$arithmetic, Tile_Tile:$source);
   let results = (outs Variadic<Tile_Tile>:$terms);

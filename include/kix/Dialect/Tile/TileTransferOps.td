@@ -51,7 +51,7 @@ def Tile_RequestOp : Tile_Op<"request", [DeclareOpInterfaceMethods<SymbolUserOpI
   let description = [{
     Its `tile.receive` gives `buffer[map(c...)]` once `tile.post` has stored it, and zero where an
     index is outside its dimension. The launch is cooperative, so its CTAs must fit the card at once.
-    A word that does not come within some seconds traps.
+    If a word does not come within some seconds, the kernel faults by a store to address 0.
   }];
   let arguments = (ins FlatSymbolRefAttr:$buffer, AffineMapAttr:$map, Variadic<Index>:$symbols);
   let results = (outs Tile_FutureType:$future);
