@@ -54,7 +54,7 @@ Manifest environmentOf(const Json &subject, const DeviceFacts &facts) {
   Json spec{{"hardware", {{"vendor", "nvidia"}, {"product", product}, {"architecture", "sm_90"}}},
             {"software", {{"compiler", "ptxas " + subject["ptxas"].get<std::string>()}}}};
   auto setIfKnown = [&](const char *path, const Json &value) {
-    if (value != "" && value != 0)
+    if (value != Json(std::string()) && value != 0)
       spec[Json::json_pointer(path)] = value;
   };
   if (facts.simulated) {

@@ -159,7 +159,8 @@ private:
                            results * (tiling.realigns ? 8 : 2);
     int64_t passes =
         2 * stagedRegisters + reads * conflicts + weights + results * (tiling.realigns ? 3 : 1);
-    double cycles = static_cast<double>(warps * (instructions / 4 + passes)) +
+    int64_t issueCycles = warps * (instructions / 4 + passes);
+    double cycles = static_cast<double>(issueCycles) +
                     static_cast<double>(productOf(tiling.staged) * 4) / kL2BytesPerCycle;
     if (tiling.realigns && tiling.jobs.back() > 1)
       cycles += static_cast<double>(productOf(ArrayRef(tiling.box).drop_back()) * kSplitRowCycles);

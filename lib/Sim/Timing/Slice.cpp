@@ -22,7 +22,9 @@ std::vector<bool> findData(const Flow &flow) {
 class Slicer {
 public:
   Slicer(const Flow &flow, std::vector<bool> &runs)
-      : flow(flow), runs(runs), needed(flow.kernel.registerCount), data(findData(flow)) {
+      : flow(flow), runs(runs), needed(flow.kernel.registerCount), data(findData(flow)) {}
+
+  void markRuns() {
     for (const Instruction &in : flow.kernel.code)
       needOperands(in);
     while (!pending.empty()) {
@@ -228,7 +230,7 @@ bool polls(const Instruction &in) {
 Slice::Slice(const Flow &flow)
     : runs(flow.kernel.code.size()), polledSource(findPollTests(flow)),
       exitTestOf(flow.kernel.code.size(), -1) {
-  Slicer(flow, runs);
+  Slicer(flow, runs).markRuns();
   for (const Instruction &in : flow.kernel.code)
     if (in.op == Op::Atom && mayBeGlobal(in.space) && runs[in.index] && flow.loopOf(in) >= 0)
       drawsJobs = true;

@@ -277,7 +277,7 @@ void KernelLowering::lower(tile::ScanOp op) {
     if (liesAlong(basis, dim))
       warpStep = basis.step;
   std::map<std::pair<Coordinates, int64_t>, SmallVector<size_t>> runs;
-  for (auto [place, number] : registersByOffset(type)) {
+  for (const auto &[place, number] : registersByOffset(type)) {
     Coordinates line = place;
     line[dim] = 0;
     runs[{line, place[dim] / runLength}].push_back(number);
