@@ -106,7 +106,8 @@ bool isUsedBefore(Value tile, ReleaseOp release, DenseSet<Value> &unused) {
   for (Operation *user : tile.getUsers()) {
     if (user->getBlock() != release->getBlock() || !user->isBeforeInBlock(release))
       continue;
-    if (isa<StoreOp, DotOp>(user))
+    // A masked store leaves some elements unused.
+    if (auto store = dyn_cast<StoreOp>(user); isa<DotOp>(user) || (store && !store.getMaskAttr()))
       return true;
     // A select may fold away the loads of one side.
     if (!isPure(user) || user->getNumResults() != 1 || isa<arith::SelectOp>(user) ||

@@ -47,3 +47,14 @@ kix.problem @row_under_a_finite_mask version 1 {
   kix.output %y
 }
 // with {"precision": "fp32", "sms": 132, "schedule": {}}
+
+// A slot was freed with no fence, though only a masked store had used what was read from it.
+kix.problem @masked_store_after_a_read version 1 {
+  %t2 = kix.input f32[1, 13, 4, 2] uniform(0.0, 1.0)
+  %t3 = kix.input f32[1, 13, 4, 2] uniform(0.0, 1.0)
+  %t4 = kix.input f32[13, 4, 4] uniform(0.0, 1.0)
+  %t5 = kix.input f32[1, 13, 4, 2] uniform(0.0, 1.0)
+  %t6 = kix.attention(%t5, %t2, %t3, %t4, causal = false, scale = 0.7071067811865475)
+  kix.output %t6
+}
+// with {"precision":"eager","schedule":{"graph":{"0.attention.contract2:chain":false},"regions":{"0.attention.contract2":{"restage":true,"turns":true}},"version":1},"sms":3}
