@@ -26,6 +26,35 @@ MapType parseMapType(std::string_view name) {
   return static_cast<MapType>(found - kTypeNames);
 }
 
+std::optional<std::string> whyBoxIsRefused(const TensorMap &map) {
+  uint64_t bytes = byteSize(map.type);
+  for (int axis = 0; axis < map.rank; ++axis) {
+    if (map.box[axis] < 1 || map.box[axis] > 256)
+      return concat("the box's dimension ", axis, " is ", map.box[axis], ", not 1 to 256");
+    bytes *= (map.box[axis] + map.elementStrides[axis] - 1) / map.elementStrides[axis];
+  }
+  if (bytes > kMaxBoxBytes)
+    return concat("the box has ", bytes, " bytes, more than ", kMaxBoxBytes);
+  return std::nullopt;
+}
+
+std::optional<std::string> whyIm2colIsRefused(const TensorMap &map) {
+  if (map.rank < 3)
+    return concat("its rank is ", +map.rank, ", and im2col needs 3 to 5");
+  if (map.box[0] < 1 || map.box[0] > 256 || map.box[1] < 1 || map.box[1] > 1024)
+    return concat("it takes ", map.box[0], " channels of ", map.box[1],
+                  " pixels, not 1 to 256 of 1 to 1024");
+  int limit = 1 << (im2colBits(map.rank) - 1);
+  for (int axis = 0; axis < map.rank - 2; ++axis) {
+    for (int corner : {map.lowerCorner[axis], map.upperCorner[axis]})
+      if (corner < -limit || corner >= limit)
+        return concat("a corner is ", corner, ", not ", -limit, " to ", limit - 1);
+    if (int64_t(map.dims[axis + 1]) + map.upperCorner[axis] <= map.lowerCorner[axis])
+      return concat("its bounding box is empty in dimension ", axis + 1);
+  }
+  return std::nullopt;
+}
+
 } // namespace
 
 int byteSize(MapType type) {
@@ -40,23 +69,19 @@ std::optional<std::string> whyRefused(const TensorMap &map) {
     return "its element type is unknown";
   if (map.address % 16)
     return "its address is not a multiple of 16";
-  uint64_t boxBytes = byteSize(map.type);
   for (int axis = 0; axis < map.rank; ++axis) {
     if (map.dims[axis] < 1 || map.dims[axis] > uint64_t{1} << 32)
       return concat("dimension ", axis, " is ", map.dims[axis], ", not 1 to 2^32");
     if (axis > 0 && (map.strides[axis - 1] % 16 || map.strides[axis - 1] >> 40))
       return concat("the stride ", map.strides[axis - 1], " is not a multiple of 16 below 2^40");
-    if (map.box[axis] < 1 || map.box[axis] > 256)
-      return concat("the box's dimension ", axis, " is ", map.box[axis], ", not 1 to 256");
     if (map.elementStrides[axis] < 1 || map.elementStrides[axis] > 8)
       return concat("an element stride is ", +map.elementStrides[axis], ", not 1 to 8");
-    boxBytes *= (map.box[axis] + map.elementStrides[axis] - 1) / map.elementStrides[axis];
   }
+  if (auto problem = map.isIm2col ? whyIm2colIsRefused(map) : whyBoxIsRefused(map))
+    return problem;
   uint32_t rowBytes = map.box[0] * byteSize(map.type);
   if (rowBytes % 16)
     return concat("the box's rows have ", rowBytes, " bytes, not a multiple of 16");
-  if (boxBytes > kMaxBoxBytes)
-    return concat("the box has ", boxBytes, " bytes, more than ", kMaxBoxBytes);
   if (map.swizzle != 0 && map.swizzle != 32 && map.swizzle != 64 && map.swizzle != 128)
     return concat("the swizzle is ", map.swizzle, ", not 0, 32, 64 or 128");
   if (map.swizzle != 0 && rowBytes > map.swizzle)

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <string>
+#include <vector>
 
 namespace kix::sim {
 
@@ -14,5 +15,15 @@ struct RunArguments {
 };
 
 int runCommand(const RunArguments &arguments);
+
+struct TimeArguments {
+  std::string folder;
+  std::string target = "h100-sxm";
+  std::string trace;
+  std::vector<std::string> constants; ///< NAME=VALUE
+  bool json = false;
+};
+
+int timeCommand(const TimeArguments &arguments);
 
 } // namespace kix::sim

@@ -1,5 +1,4 @@
 #include "Commands.h"
-#include "Time.h"
 #include "kix/Support/Error.h"
 
 #include <CLI/CLI.hpp>

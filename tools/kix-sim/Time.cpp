@@ -1,5 +1,4 @@
-#include "Time.h"
-
+#include "Commands.h"
 #include "kix/Sim/Estimate.h"
 
 namespace kix::sim {

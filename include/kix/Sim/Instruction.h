@@ -55,8 +55,8 @@ constexpr OpClass classOf(Op op) {
 
 // clang-format off
 enum class Type : uint8_t {
-  None, Pred, B1, B8, B16, B32, B64, B128, U4, U8, U16, U32, U64,
-  S4, S8, S16, S32, S64, U16x2, S16x2,
+  None, Pred, B1, B8, B16, B32, B64, B128, U2, U4, U8, U16, U32, U64,
+  S2, S4, S8, S16, S32, S64, U16x2, S16x2,
   F16, BF16, TF32, F32, F64, E4M3, E5M2, F16x2, BF16x2, E4M3x2, E5M2x2,
 };
 // clang-format on
@@ -64,7 +64,7 @@ enum class Type : uint8_t {
 int bitsOf(Type type);
 constexpr bool isFloat(Type type) { return type >= Type::F16; }
 constexpr bool isSigned(Type type) {
-  return (type >= Type::S4 && type <= Type::S64) || type == Type::S16x2;
+  return (type >= Type::S2 && type <= Type::S64) || type == Type::S16x2;
 }
 /// F16 for F16x2, and so on. Any other type is its own element.
 Type elementOf(Type type);
@@ -86,7 +86,7 @@ enum class Scope : uint8_t { Cta, Cluster, Gpu, System };
 // clang-format off
 /// Modifiers that exclude one another within an instruction.
 enum class Mode : uint8_t {
-  None, Lo, Hi, Wide,                                            // mul, mad, dp2a
+  None, Lo, Hi, Wide,                                            // mul, mad, dp2a, clocks
   Left, Right,                                                   // shf
   Up, Down, Butterfly, Index,                                    // shfl
   All, Any, Uniform, Ballot,                                     // vote, match
@@ -113,7 +113,10 @@ enum class Flag : uint8_t {
   ExpectBytes, Drop, NoComplete, NoIncrement, Parity,
   Increase,    ///< setmaxnreg.inc
   RegisterA,   ///< A wgmma whose A is in registers.
-  Sparse,
+  Sparse,      ///< A product whose A holds half of each row.
+  Im2col,      ///< .im2col and .im2col_no_offs
+  ZeroesFill,  ///< fma.oob
+  TooDeep,     ///< A Trap in place of a recursive call that is not inlined.
   Nanoseconds, ///< ReadClock of %globaltimer.
 };
 // clang-format on
@@ -144,8 +147,8 @@ struct Instruction;
 using Handler = void (*)(Warp &, const Instruction &, LaneMask);
 
 /// Operands keep PTX's order within `results`, `sources` and `addresses`, with vectors flattened.
-/// A tensor copy's coordinates are its first sources. A wgmma's accumulators are its results, and
-/// are also in `reads`.
+/// A tensor copy's coordinates are its first sources, and any im2col offsets follow. A wgmma's
+/// accumulators are its results, and are also in `reads`.
 struct Instruction {
   Handler execute = nullptr;
   Op op = Op::Nop;

@@ -128,6 +128,8 @@ public:
   std::string describe(int lane = -1) const;
   [[noreturn]] void fault(const std::string &kind, const Instruction &instruction,
                           const std::string &message) const;
+  /// Carries out an Op::Trap. Throws FaultError, or InputError for Flag::TooDeep.
+  [[noreturn]] void trap(const Instruction &instruction, int lane) const;
 
 private:
   friend class Cluster;

@@ -23,7 +23,7 @@ enum class Special : uint8_t {
   Tid, Ntid, Ctaid, Nctaid, Clusterid, Nclusterid, ClusterCtaid, ClusterNctaid,
   ClusterCtarank, ClusterNctarank, IsExplicitCluster, Laneid, Warpid, Nwarpid, Smid, Nsmid, Gridid,
   LanemaskEq, LanemaskLe, LanemaskLt, LanemaskGe, LanemaskGt,
-  DynamicSharedSize, TotalSharedSize,
+  DynamicSharedSize, TotalSharedSize, AggregateSharedSize,
   StaticShared,  ///< The address of the static shared variable at offset `detail`.
   DynamicShared, ///< The address of dynamic shared memory.
 };

@@ -73,7 +73,8 @@ struct MatrixProduct {
   bool transposeB = false;
   bool accumulates = true;
   /// The addresses of the 16-byte pieces read. Empty if data does not move. A K-major operand has
-  /// two for each row in turn; a transposed one has, for each 8 rows, one for each k.
+  /// two for each row in turn; a transposed one has, for each 8 rows, one for each k. The B of a
+  /// sparse product is two such operands, one for each half of K.
   std::span<const uint32_t> piecesA;
   std::span<const uint32_t> piecesB;
 };

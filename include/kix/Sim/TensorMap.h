@@ -15,23 +15,30 @@ enum class MapType : uint8_t {
 
 int byteSize(MapType type);
 
-/// A tiled map, innermost dimension first. Copy its bytes to pass it as a parameter.
+/// Innermost dimension first. Copy its bytes to pass it as a parameter.
 struct TensorMap {
   uint64_t address = 0;
   std::array<uint64_t, 5> dims{};
   std::array<uint64_t, 4> strides{}; ///< Bytes, from the second dimension.
-  std::array<uint32_t, 5> box{};
+  std::array<uint32_t, 5> box{};     ///< For im2col: the channels of a pixel, then the pixels.
   std::array<uint8_t, 5> elementStrides{};
   uint8_t rank = 0;
   MapType type = MapType::U8;
   bool fillsNan = false;
   uint16_t swizzle = 0;     ///< Bytes.
   uint16_t l2Promotion = 0; ///< Bytes.
-  std::array<uint8_t, 16> unused{};
+  /// For im2col: how far the bounding box lies from the image's first and last pixels.
+  std::array<int16_t, 3> lowerCorner{};
+  std::array<int16_t, 3> upperCorner{};
+  bool isIm2col = false;
+  std::array<uint8_t, 3> unused{};
 };
 static_assert(sizeof(TensorMap) == 128);
 
-/// Why cuTensorMapEncodeTiled would refuse the map, if it would.
+/// The width of each corner of an im2col map, and of each offset of its copies.
+constexpr int im2colBits(int rank) { return 16 / (rank - 2); }
+
+/// Why the driver would refuse the map, if it would.
 std::optional<std::string> whyRefused(const TensorMap &map);
 
 /// `bufferAddress` is where the argument's buffer starts. Throws InputError if it is refused.

@@ -8,6 +8,8 @@ namespace {
 
 constexpr uint32_t kUnit = 16;
 
+using Coordinates = std::array<int64_t, 5>;
+
 bool isTensorCopy(const Instruction &in) {
   return in.op == Op::BulkTensor || in.op == Op::BulkPrefetchTensor;
 }
@@ -26,7 +28,8 @@ BulkCopy::Kind kindOf(const Instruction &in) {
 std::vector<uint32_t> multicast(Warp &warp, const Instruction &in, int lane, uint32_t address) {
   if (!in.has(Flag::Multicast))
     return {address};
-  uint16_t ranks = warp.value(in.sources[isTensorCopy(in) ? in.count : 1], lane);
+  uint16_t ranks =
+      warp.value(in.sources[isTensorCopy(in) ? in.count + im2colOffsetsOf(in) : 1], lane);
   if (ranks >> warp.grid().ctasPerCluster)
     warp.fault("out-of-bounds", in,
                concat(warp.describe(lane), " multicasts to the CTAs ", hex(ranks),
@@ -106,8 +109,10 @@ private:
       illegal("uses an invalid tensor map: ", *problem);
     if (map.rank != in.count)
       illegal("gives ", +in.count, " coordinates to a tensor map of rank ", +map.rank);
+    if (map.isIm2col != in.has(Flag::Im2col))
+      illegal("uses a tensor map that is ", map.isIm2col ? "" : "not ", "made for im2col");
     int64_t size = byteSize(map.type);
-    std::array<int64_t, 5> corner{};
+    Coordinates corner{};
     for (int axis = 0; axis < map.rank; ++axis) {
       corner[axis] = static_cast<int32_t>(warp.value(in.sources[axis], lane));
       if (corner[axis] < 0 && !isLoad)
@@ -127,19 +132,58 @@ private:
     int64_t start = corner[0] * size;
     int64_t first = std::max<int64_t>(start, 0);
     int64_t bytes = std::min(start + copy.rowBytes, extent) - first;
-    std::array<int64_t, 5> step{};
-    for (int axis = 0; axis < map.rank;) {
+    auto addRow = [&](const Coordinates &at) {
       bool isInside = bytes > 0;
       uint64_t global = map.address + first;
       for (int outer = 1; outer < map.rank; ++outer) {
-        uint64_t coordinate = corner[outer] + step[outer];
-        isInside &= coordinate < map.dims[outer];
-        global += coordinate * map.strides[outer - 1];
+        isInside &= uint64_t(at[outer]) < map.dims[outer];
+        global += at[outer] * map.strides[outer - 1];
       }
       rows.push_back(isInside ? BulkCopy::Row{global, uint32_t(first - start), uint32_t(bytes)}
                               : BulkCopy::Row{});
-      for (axis = 1; axis < map.rank && (step[axis] += map.elementStrides[axis]) >= map.box[axis];)
-        step[axis++] = 0;
+    };
+    if (map.isIm2col)
+      walkPixels(corner, addRow);
+    else
+      walkBox(corner, addRow);
+  }
+
+  template <typename Visit>
+  void walkBox(const Coordinates &corner, Visit visit) const {
+    Coordinates at = corner;
+    for (int axis = 0; axis < map.rank;) {
+      visit(at);
+      for (axis = 1; axis < map.rank &&
+                     (at[axis] += map.elementStrides[axis]) >= corner[axis] + map.box[axis];
+           ++axis)
+        at[axis] = corner[axis];
+    }
+  }
+
+  /// A filter's base steps through the bounding box, row by row and then image by image. Each pixel
+  /// lies at the instruction's offsets from it.
+  template <typename Visit>
+  void walkPixels(Coordinates base, Visit visit) const {
+    int images = map.rank - 1;
+    auto endOf = [&](int axis) { return int64_t(map.dims[axis]) + map.upperCorner[axis - 1]; };
+    Coordinates offsets{};
+    for (int axis = 1; axis < images; ++axis) {
+      if (base[axis] < map.lowerCorner[axis - 1] || base[axis] >= endOf(axis))
+        illegal("starts at ", base[axis], " in dimension ", axis, ", outside the bounding box");
+      if (im2colOffsetsOf(in))
+        offsets[axis] = uint16_t(warp.value(in.sources[in.count + axis - 1], lane));
+      if (offsets[axis] >> im2colBits(map.rank))
+        illegal("gives the im2col offset ", offsets[axis], ", which has more than ",
+                im2colBits(map.rank), " bits");
+    }
+    for (uint32_t pixel = 0; pixel < map.box[1]; ++pixel) {
+      Coordinates at;
+      std::ranges::transform(base, offsets, at.begin(), std::plus());
+      visit(at);
+      int axis = 1;
+      for (; axis < images && (base[axis] += map.elementStrides[axis]) >= endOf(axis); ++axis)
+        base[axis] = map.lowerCorner[axis - 1];
+      base[images] += axis == images;
     }
   }
 
@@ -198,7 +242,7 @@ private:
     // A box's row holds at most 256 elements.
     std::array<uint32_t, 512> staged;
     if (copy.map && (rounds || row.bytes != copy.rowBytes)) {
-      std::fill_n(staged.begin(), copy.rowBytes / 4, map.fillsNan ? 0x7ff77ff7 : 0);
+      std::fill_n(staged.begin(), copy.rowBytes / 4, map.fillsNan ? kFillNan * 0x10001 : 0);
       uint32_t *inside = &staged[row.skipped / 4];
       if (from)
         std::memcpy(inside, from, row.bytes);

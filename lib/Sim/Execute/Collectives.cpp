@@ -27,8 +27,9 @@ public:
     return values;
   }
 
+  /// Never empty, even for the timing model, which does not check masks.
   LaneMask members(int lane) const {
-    return lanes & source(instructions[lane]->sources.size() - 1, lane);
+    return laneBit(lane) | (lanes & source(instructions[lane]->sources.size() - 1, lane));
   }
 
   void setResults(int lane, uint64_t value, bool flag = false) {

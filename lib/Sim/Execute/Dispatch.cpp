@@ -22,9 +22,13 @@ std::optional<std::string> checkOperands(const Instruction &in) {
   case Op::Mov:
     return require(results == in.count, wrongLength);
   case Op::Pack:
-    return require((sources == 2 || sources == 4) && in.type != Type::Pred, wrongLength);
+    return require((sources == 2 || sources == 4) && in.type != Type::Pred && in.count == 1,
+                   wrongLength);
   case Op::Unpack:
     return require(sources == 1 && (results == 2 || results == 4), wrongLength);
+  case Op::Fma:
+    return require(!in.has(Flag::ZeroesFill) || bitsOf(elementOf(in.type)) == 16,
+                   "is only for f16 and bf16");
   case Op::Ld:
   case Op::Ldmatrix:
     return require(results == in.count, wrongLength);
@@ -45,6 +49,13 @@ std::optional<std::string> checkOperands(const Instruction &in) {
     uint64_t bytes = in.sources[0].value;
     return require(bytes == 16 || (!in.has(Flag::BypassL1) && (bytes == 4 || bytes == 8)),
                    "copies 4, 8 or 16 bytes, and with .cg only 16");
+  }
+  case Op::BulkTensor:
+  case Op::BulkPrefetchTensor: {
+    if (in.has(Flag::Im2col) && in.count < 3)
+      return "needs 3 to 5 dimensions";
+    size_t values = in.count + im2colOffsetsOf(in) + in.has(Flag::Multicast);
+    return require(sources == values || sources == values + hints, wrongLength);
   }
   case Op::Discard:
     return require(in.sources[0].value == 128, "discards 128 bytes");

@@ -218,15 +218,18 @@ template <int K>
   return left;
 }
 
+uint32_t anyDotProduct(const Instruction &in, const Operands &a, const Operands &b, uint32_t c) {
+  return isFloat(in.type2) ? dotProduct(in.type2, a, in.type3, b, c)
+                           : integerDotProduct(in, a, b, c);
+}
+
 [[gnu::noinline]] void accumulateSlowly(const Instruction &in, const FragmentA &a,
                                         std::span<const Operands> b, int index, LaneMask lanes,
                                         LaneWords &d) {
   for (; lanes; lanes &= lanes - 1) {
     int lane = std::countr_zero(lanes);
-    Operands row = rowOf(a, accumulatorRow(index, lane));
-    const Operands &column = b[accumulatorColumn(index, lane)];
-    d[lane] = isFloat(in.type2) ? dotProduct(in.type2, row, in.type3, column, d[lane])
-                                : integerDotProduct(in, row, column, d[lane]);
+    d[lane] = anyDotProduct(in, rowOf(a, accumulatorRow(index, lane)),
+                            b[accumulatorColumn(index, lane)], d[lane]);
   }
 }
 
@@ -289,6 +292,25 @@ void multiplyAccumulate(const Instruction &in, const FragmentA &a, std::span<con
     return multiplyVectorized<Type::BF16>(in, a, b, d);
   for (size_t index = 0; index < d.size(); ++index)
     accumulateSlowly(in, a, b, index, kAllLanes, d[index]);
+}
+
+void multiplySparse(const Instruction &in, const FragmentA &a, const SparseIndices &indices,
+                    std::span<const Operands> b, std::span<LaneWords> d) {
+  int bits = sparseUnitBits(in.type2);
+  int unitsPerColumn = 256 / bits;
+  for (size_t index = 0; index < d.size(); ++index) {
+    for (int lane = 0; lane < kLanes; ++lane) {
+      int row = accumulatorRow(index, lane);
+      Operands chosen{};
+      for (int unit = 0; unit < in.k * bitsOf(in.type2) / (2 * bits); ++unit) {
+        int from = unit / 2 * 4 + (indices[row] >> 2 * unit & 3);
+        const Operands &column = b[from / unitsPerColumn * in.n + accumulatorColumn(index, lane)];
+        chosen[unit * bits / 32] |= elementOf(column, from % unitsPerColumn, bits)
+                                    << unit * bits % 32;
+      }
+      d[index][lane] = anyDotProduct(in, rowOf(a, row), chosen, d[index][lane]);
+    }
+  }
 }
 
 } // namespace kix::sim

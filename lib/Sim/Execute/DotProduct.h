@@ -29,6 +29,16 @@ Operands rowOf(const FragmentA &a, int row);
 void multiplyAccumulate(const Instruction &in, const FragmentA &a, std::span<const Operands> b,
                         std::span<LaneWords> d);
 
+/// A sparse row of A keeps two of every four units along K: half a tf32, or two 4-bit integers, or
+/// else one element.
+inline int sparseUnitBits(Type type) { return bitsOf(type) >= 16 ? 16 : 8; }
+/// For each row of A, two bits for each unit that it keeps: the unit's place among its four.
+using SparseIndices = std::array<uint64_t, 16>;
+
+/// multiplyAccumulate for a sparse A. `b` has every column's first 32 bytes, then the next 32.
+void multiplySparse(const Instruction &in, const FragmentA &a, const SparseIndices &indices,
+                    std::span<const Operands> b, std::span<LaneWords> d);
+
 /// One floating-point sum, by the rule itself. The reference for the vectorised path.
 uint32_t dotProduct(Type typeA, const Operands &a, Type typeB, const Operands &b, uint32_t c);
 

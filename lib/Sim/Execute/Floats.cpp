@@ -162,17 +162,20 @@ uint64_t evaluateElement(const Instruction &in, Type type, uint64_t a, uint64_t 
   auto input = [&](uint64_t bits) {
     return decodeFloat(flushes ? flushed(bits, type) : bits, type);
   };
+  if (in.has(Flag::ZeroesFill) && (uint16_t(a) == kFillNan || uint16_t(b) == kFillNan))
+    return 0;
+  // rcp and rsqrt then use and give only the upper word.
+  if (type == Type::F64 && in.has(Flag::Approx) && flushes) {
+    constexpr uint64_t kUpperWord = lowBits(32) << 32;
+    double result = evaluate(in, input(a & kUpperWord), 0, 0);
+    return (std::isnan(result) ? lowBits(63) : flushed(std::bit_cast<uint64_t>(result), type)) &
+           kUpperWord;
+  }
   if (type == Type::F64)
     return std::bit_cast<uint64_t>(evaluateDouble(in, input(a), input(b), input(c)));
   double result = clamped(in, evaluate(in, input(a), input(b), input(c)));
   uint64_t bits = encodeFloat(result, type, in.rounding);
   return flushes ? flushed(bits, type) : bits;
-}
-
-uint64_t clampInteger(__int128 value, Type type) {
-  int bits = bitsOf(type);
-  __int128 highest = lowBits(isSigned(type) ? bits - 1 : bits);
-  return std::clamp<__int128>(value, isSigned(type) ? -highest - 1 : 0, highest);
 }
 
 uint64_t integerToFloat(const Instruction &in, __int128 value) {
@@ -188,11 +191,10 @@ uint64_t integerToFloat(const Instruction &in, __int128 value) {
 
 uint64_t convertElement(const Instruction &in, Type to, Type from, uint64_t bits) {
   if (!isFloat(from)) {
-    uint64_t extended = extend(bits, from);
-    __int128 value = isSigned(from) ? __int128(int64_t(extended)) : __int128(extended);
+    __int128 value = widen(bits, from);
     if (isFloat(to))
       return integerToFloat(in, value);
-    return in.has(Flag::Sat) ? clampInteger(value, to) : extend(extended, to);
+    return in.has(Flag::Sat) ? saturate(value, to) : extend(value, to);
   }
   double value =
       decodeFloat(in.has(Flag::Ftz) && from == Type::F32 ? flushed(bits, from) : bits, from);
@@ -207,7 +209,7 @@ uint64_t convertElement(const Instruction &in, Type to, Type from, uint64_t bits
   if (!isFloat(to) && isNan)
     return from == Type::F64 || bitsOf(to) == 64 ? extend(uint64_t{1} << (bitsOf(to) - 1), to) : 0;
   if (!isFloat(to))
-    return clampInteger(static_cast<__int128>(std::clamp(value, -0x1p65, 0x1p65)), to);
+    return saturate(static_cast<__int128>(std::clamp(value, -0x1p65, 0x1p65)), to);
   // Between the two wide formats a NaN keeps its payload.
   if (isNan && to == Type::F32 && from == Type::F64 && !in.has(Flag::Sat))
     return std::bit_cast<uint32_t>(static_cast<float>(value));

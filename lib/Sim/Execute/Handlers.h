@@ -53,6 +53,12 @@ void executeScalar(Warp &warp, const Instruction &in, LaneMask lanes);
 /// Null unless `in` has a faster handler on this host.
 Handler vectorizedHandlerOf(const Instruction &in);
 
+/// How many registers each operand of an mma takes.
+struct Fragments {
+  explicit Fragments(const Instruction &in);
+  size_t d, a, b, c;
+};
+
 /// checkOperands for mma and wgmma.
 std::optional<std::string> checkProductOperands(const Instruction &in);
 
@@ -126,6 +132,11 @@ struct Executor {
                           uint32_t bytes);
   static void setRegisterBudget(Warp &warp, const Instruction &in, LaneMask lanes);
 };
+
+/// How many im2col offsets follow a tensor copy's coordinates.
+inline size_t im2colOffsetsOf(const Instruction &in) {
+  return in.has(Flag::Im2col) && in.sourceSpace != Space::Shared ? in.count - 2 : 0;
+}
 
 /// The mbarriers, as cluster addresses, on which one lane's bulk copy or st.async signals.
 std::vector<uint32_t> signalledMbarriers(Warp &warp, const Instruction &in, int lane);

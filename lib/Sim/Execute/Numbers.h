@@ -3,12 +3,15 @@
 
 #include "kix/Sim/Instruction.h"
 
+#include <algorithm>
 #include <array>
 #include <bit>
 
 namespace kix::sim {
 
 constexpr uint32_t kSingleNan = 0x7fffffff;
+/// What TMA puts in every 16 bits outside a tensor, if asked for NaN.
+constexpr uint32_t kFillNan = 0x7ff7;
 
 constexpr uint64_t lowBits(int count) {
   return count >= 64 ? ~uint64_t{0} : (uint64_t{1} << count) - 1;
@@ -22,6 +25,17 @@ constexpr int64_t signExtend(uint64_t value, int bits) {
 inline uint64_t extend(uint64_t value, Type type) {
   int bits = bitsOf(type);
   return isSigned(type) ? signExtend(value, bits) : value & lowBits(bits);
+}
+
+/// The integer that `bits` stand for.
+inline __int128 widen(uint64_t bits, Type type) {
+  return isSigned(type) ? __int128{int64_t(extend(bits, type))} : __int128{extend(bits, type)};
+}
+
+/// The nearest value that an integer type holds.
+inline uint64_t saturate(__int128 value, Type type) {
+  __int128 highest = lowBits(bitsOf(type) - isSigned(type));
+  return std::clamp<__int128>(value, isSigned(type) ? -highest - 1 : 0, highest);
 }
 
 /// Exact, for any scalar float type.

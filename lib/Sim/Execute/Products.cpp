@@ -40,19 +40,35 @@ void writeAccumulators(Warp &warp, const Instruction &in, const LaneWords *value
   }
 }
 
-/// How many registers each operand of an mma takes.
-struct Fragments {
-  explicit Fragments(const Instruction &in) {
-    auto registers = [](int elements, Type type) {
-      return size_t(elements * std::min(bitsOf(type), 32) / (32 * kLanes));
-    };
-    d = registers(in.m * in.n, in.type);
-    a = registers(in.m * in.k, in.type2);
-    b = registers(in.k * in.n, in.type3);
-    c = registers(in.m * in.n, in.type4);
+/// The bits along K that a row of A holds.
+int storedBitsOf(const Instruction &in) {
+  return in.k * bitsOf(in.type2) / (in.has(Flag::Sparse) ? 2 : 1);
+}
+
+/// How many lanes of each quad give the metadata of a sparse product.
+int metadataLanesOf(const Instruction &in) {
+  return storedBitsOf(in) / sparseUnitBits(in.type2) / 8;
+}
+
+/// A quad describes two rows, eight apart. With units of 16 bits a lane has a stretch of both, and
+/// with bytes a stretch of one. `operands` are the metadata and the selector.
+SparseIndices readSparseIndices(const Warp &warp, const Instruction &in,
+                                std::span<const Operand> operands) {
+  int count = metadataLanesOf(in);
+  SparseIndices indices{};
+  for (int quad = 0; quad < 8; ++quad) {
+    for (int member = 0; member < count; ++member) {
+      uint64_t word = warp.value(operands[0], quad * 4 + operands[1].value * count + member);
+      if (sparseUnitBits(in.type2) == 8) {
+        indices[quad + member % 2 * 8] |= word << member / 2 * 32;
+        continue;
+      }
+      indices[quad] |= (word & 0xffff) << member * 16;
+      indices[quad + 8] |= word >> 16 << member * 16;
+    }
   }
-  size_t d, a, b, c;
-};
+  return indices;
+}
 
 void multiplyDoubles(Warp &warp, const Instruction &in) {
   Fragments sizes(in);
@@ -126,8 +142,10 @@ public:
         baseOffset(descriptor >> 49 & 7), swizzle(descriptor >> 62 ? 256 >> (descriptor >> 62) : 0),
         isTransposed(isTransposed) {}
 
-  /// Fills `pieces`, numbered as in MatrixProduct, for the rows from `firstRow` on.
-  void locate(Warp &warp, const Instruction &in, int firstRow, std::span<uint32_t> pieces) const {
+  /// Fills `pieces`, numbered as in MatrixProduct, for the rows from `firstRow` on. `half` is 1
+  /// for the second 32 bytes along K.
+  void locate(Warp &warp, const Instruction &in, int firstRow, std::span<uint32_t> pieces,
+              uint32_t half = 0) const {
     uint32_t pitch = std::max(swizzle, 16U);
     // Eight rows make 16 pieces, which lie in two sets of eight.
     uint32_t betweenSets = !swizzle ? leading : isTransposed ? stride : 16;
@@ -144,8 +162,9 @@ public:
     for (size_t group = 0; group < groups; group += step) {
       uint32_t eight = firstRow / 8 + group;
       uint32_t base =
-          start + (isTransposed && swizzle ? eight * 16 / swizzle * leading + eight * 16 % swizzle
-                                           : eight * stride);
+          start + 2 * half * betweenSets +
+          (isTransposed && swizzle ? eight * 16 / swizzle * leading + eight * 16 % swizzle
+                                   : eight * stride);
       for (size_t index = 0; index < 16; ++index) {
         int32_t offset = swizzled((base + within[index]) % (1 << 18), swizzle, baseOffset);
         lowest = std::min(lowest, offset);
@@ -203,8 +222,18 @@ bool hasValidTypes(const Instruction &in) {
 
 } // namespace
 
+Fragments::Fragments(const Instruction &in) {
+  auto registers = [](int elements, Type type) {
+    return size_t(elements * std::min(bitsOf(type), 32) / (32 * kLanes));
+  };
+  d = registers(in.m * in.n, in.type);
+  a = registers(in.m * in.k / (in.has(Flag::Sparse) ? 2 : 1), in.type2);
+  b = registers(in.k * in.n, in.type3);
+  c = registers(in.m * in.n, in.type4);
+}
+
 std::optional<std::string> checkProductOperands(const Instruction &in) {
-  int kBits = in.k * bitsOf(in.type2);
+  int kBits = storedBitsOf(in);
   bool hasShape = in.m == 64 && in.n % 8 == 0 && in.n >= 8 && in.n <= kMaxN && kBits == 256;
   size_t results = in.n / (in.type == Type::F16 ? 4 : 2);
   bool isRegisterA = in.has(Flag::RegisterA);
@@ -224,12 +253,21 @@ std::optional<std::string> checkProductOperands(const Instruction &in) {
     results = sizes.d;
     sources = sizes.a + sizes.b + sizes.c;
   }
+  if (in.has(Flag::Sparse)) {
+    hasShape &= in.m >= 16 && in.type2 != Type::F64 && in.type2 != Type::B1;
+    sources += 2;
+  }
   if (!hasShape || !hasValidTypes(in))
     return "has an unsupported shape, layout or combination of types";
   auto isRegister = [](const Operand &operand) { return operand.kind == Operand::Register; };
   if (in.results.size() != results || in.sources.size() != sources ||
       !std::ranges::all_of(in.results, isRegister))
     return concat("takes ", results, " result registers and ", sources, " sources");
+  if (in.has(Flag::Sparse)) {
+    uint64_t selector = in.sources[in.op == Op::Mma ? sources - 1 : isRegisterA ? 6 : 3].value;
+    if (uint64_t choices = 4 / metadataLanesOf(in); selector >= choices)
+      return concat("needs a sparsity selector below ", choices);
+  }
   return std::nullopt;
 }
 
@@ -243,14 +281,18 @@ void Executor::mma(Warp &warp, const Instruction &in, LaneMask lanes) {
   Fragments sizes(in);
   std::span<const Operand> sources = in.sources;
   FragmentA a{};
-  std::array<Operands, 8> b{};
+  std::array<Operands, 16> b{};
   std::array<LaneWords, 4> d{};
   readRegisters(warp, sources.first(sizes.a), a.data());
   for (size_t index = 0; index < sizes.b; ++index)
     for (size_t column = 0; column < 8; ++column)
-      std::memcpy(&b[column][index * 4], warp.storage(sources[sizes.a + index]) + column * 4, 16);
-  readAccumulators(warp, sources.last(sizes.c), in.type4, d.data());
-  multiplyAccumulate(in, a, b, d);
+      std::memcpy(&b[index / 2 * 8 + column][index % 2 * 4],
+                  warp.storage(sources[sizes.a + index]) + column * 4, 16);
+  readAccumulators(warp, sources.subspan(sizes.a + sizes.b, sizes.c), in.type4, d.data());
+  if (in.has(Flag::Sparse))
+    multiplySparse(in, a, readSparseIndices(warp, in, sources.last(2)), b, d);
+  else
+    multiplyAccumulate(in, a, std::span(b).first(8), d);
   writeAccumulators(warp, in, d.data());
 }
 
@@ -259,27 +301,34 @@ void Executor::wgmma(Warp &warp, const Instruction &in, LaneMask lanes) {
     warp.fault("illegal-instruction", in, warp.describe() + " is not part of a whole warpgroup");
   ++warp.wgmmasIssued;
   bool isRegisterA = in.has(Flag::RegisterA);
-  std::span<const Operand> rest = std::span(in.sources).subspan(isRegisterA ? 4 : 1);
+  bool isSparse = in.has(Flag::Sparse);
+  std::span<const Operand> fromB = std::span(in.sources).subspan(isRegisterA ? 4 : 1);
+  // The scales of D, A and B, then the transpositions.
+  std::span<const Operand> options = fromB.subspan(isSparse ? 3 : 1);
   MatrixProduct product{.descriptorA = isRegisterA ? 0 : uniformValue(warp, in, in.sources[0]),
-                        .descriptorB = uniformValue(warp, in, rest[0]),
-                        .transposeA = rest.size() == 6 && rest[4].value,
-                        .transposeB = rest.size() > 4 && rest.back().value,
-                        .accumulates = uniformValue(warp, in, rest[1]) != 0};
+                        .descriptorB = uniformValue(warp, in, fromB[0]),
+                        .transposeA = options.size() == 5 && options[3].value,
+                        .transposeB = options.size() > 3 && options.back().value,
+                        .accumulates = uniformValue(warp, in, options[0]) != 0};
   SharedMatrix matrixA(product.descriptorA, product.transposeA);
   SharedMatrix matrixB(product.descriptorB, product.transposeB);
   std::array<uint32_t, 2 * 16> piecesA;
-  std::array<uint32_t, 2 * kMaxN> piecesB;
+  std::array<uint32_t, 4 * kMaxN> piecesB;
   if (!isRegisterA)
     matrixA.locate(warp, in, warp.index() % kWarpgroup * 16, piecesA);
-  matrixB.locate(warp, in, 0, std::span(piecesB).first(2 * in.n));
+  size_t halves = isSparse ? 2 : 1;
+  size_t piecesPerHalf = 2 * size_t{in.n};
+  for (size_t half = 0; half < halves; ++half)
+    matrixB.locate(warp, in, 0, std::span(piecesB).subspan(half * piecesPerHalf, piecesPerHalf),
+                   half);
   if (!warp.grid().options.movesData)
     return warp.cluster().observer.onWgmma(warp, in, product);
   product.piecesA = std::span(piecesA).first(isRegisterA ? 0 : piecesA.size());
-  product.piecesB = std::span(piecesB).first(2 * in.n);
+  product.piecesB = std::span(piecesB).first(halves * piecesPerHalf);
   warp.cluster().observer.onWgmma(warp, in, product);
 
   FragmentA a;
-  std::array<Operands, kMaxN> b;
+  std::array<Operands, 2 * kMaxN> b;
   std::array<LaneWords, kMaxN / 2> storage;
   std::span d = std::span(storage).first(in.n / 2);
   if (isRegisterA) {
@@ -292,7 +341,7 @@ void Executor::wgmma(Warp &warp, const Instruction &in, LaneMask lanes) {
                   &rows[piece / 2][piece % 2 * 4], 16);
   }
   matrixB.read(warp.cta(), product.piecesB, b.data());
-  if (rest.size() > 2 && rest[2].value != rest[3].value) {
+  if (options.size() > 1 && options[1].value != options[2].value) {
     uint32_t signs = UINT32_MAX / lowBits(bitsOf(in.type2)) << (bitsOf(in.type2) - 1);
     for (LaneWords &words : a)
       for (uint32_t &word : words)
@@ -302,7 +351,10 @@ void Executor::wgmma(Warp &warp, const Instruction &in, LaneMask lanes) {
     readAccumulators(warp, in.results, in.type, d.data());
   else
     std::ranges::fill(d, LaneWords{});
-  multiplyAccumulate(in, a, std::span(b).first(in.n), d);
+  if (isSparse)
+    multiplySparse(in, a, readSparseIndices(warp, in, fromB.subspan(1, 2)), b, d);
+  else
+    multiplyAccumulate(in, a, std::span(b).first(in.n), d);
   writeAccumulators(warp, in, d.data());
 }
 

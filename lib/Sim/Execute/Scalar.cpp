@@ -14,15 +14,6 @@ struct Results {
   uint64_t second = 0;
 };
 
-Wide widen(uint64_t bits, Type type) {
-  return isSigned(type) ? Wide(int64_t(extend(bits, type))) : Wide(extend(bits, type));
-}
-
-uint64_t saturate(Wide value, Type type) {
-  Wide highest = lowBits(bitsOf(type) - isSigned(type));
-  return std::clamp<Wide>(value, isSigned(type) ? -highest - 1 : 0, highest);
-}
-
 bool combineFlags(Combine combine, bool a, bool b) {
   return combine == Combine::None ? a : combineValues(combine, Type::B32, a, b);
 }
@@ -253,8 +244,10 @@ Results evaluate(Warp &warp, const Instruction &in, const Sources &sources) {
     return addressArithmetic(warp, in, a, b);
   case Op::Createpolicy:
     return {in.flags & (cachePolicyOf(Flag::EvictFirst) | cachePolicyOf(Flag::EvictLast))};
-  case Op::ReadClock:
-    return {warp.cluster().observer.cycles(warp) / (in.has(Flag::Nanoseconds) ? 2 : 1)};
+  case Op::ReadClock: {
+    uint64_t time = warp.cluster().observer.cycles(warp) / (in.has(Flag::Nanoseconds) ? 2 : 1);
+    return {in.mode == Mode::Hi ? time >> 32 : time};
+  }
   case Op::Setp:
   case Op::Set:
     return comparison(in, sources);

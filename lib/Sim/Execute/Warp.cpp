@@ -4,6 +4,9 @@
 namespace kix::sim {
 namespace {
 
+/// Shared memory is allotted in multiples of this.
+constexpr uint32_t kSharedUnit = 128;
+
 bool hasMemberMask(Op op) { return (op >= Op::Shfl && op <= Op::Elect) || op == Op::WarpSync; }
 
 bool isBarrier(Op op) { return op >= Op::BarSync && op <= Op::ClusterWait; }
@@ -57,7 +60,9 @@ uint64_t uniformValue(const Warp &warp, const Preset &preset) {
   case Special::DynamicSharedSize:
     return launch.shared;
   case Special::TotalSharedSize:
-    return grid.sharedBytes;
+  case Special::AggregateSharedSize:
+    return (grid.sharedBytes + kSharedUnit - 1) / kSharedUnit * kSharedUnit +
+           (preset.special == Special::AggregateSharedSize ? kSharedStart : 0);
   case Special::StaticShared:
     return sharedBase + preset.detail;
   case Special::DynamicShared:
@@ -293,7 +298,7 @@ Step Warp::step() {
   } else if (in.op == Op::Exit) {
     Executor::exit(*this, in, lanes);
   } else if (in.op == Op::Trap) {
-    fault("trap", in, describe(firstLane(lanes)) + " executes a trap");
+    trap(in, firstLane(lanes));
   } else {
     in.execute(*this, in, lanes);
     ++path.pc;
@@ -328,6 +333,13 @@ std::string Warp::describe(int lane) const {
     return concat("warp ", indexInCta, " of ", owner->describe());
   return concat("thread ", indexInCta * kLanes + lane, " (warp ", indexInCta, ") of ",
                 owner->describe());
+}
+
+void Warp::trap(const Instruction &instruction, int lane) const {
+  if (instruction.has(Flag::TooDeep))
+    throw InputError("kernel.ptx:", instruction.line, ": ", describe(lane),
+                     " recurses deeper than the simulator follows");
+  fault("trap", instruction, describe(lane) + " executes a trap");
 }
 
 void Warp::fault(const std::string &kind, const Instruction &instruction,

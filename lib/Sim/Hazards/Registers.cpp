@@ -55,18 +55,18 @@ void Registers::issueWgmma(const Warp &warp, const Instruction &in, WarpState &s
       warp.fault("async-in-flight", in,
                  warp.describe() +
                      " issues a wgmma with no wgmma.fence after its A registers were written");
-    ordering.drainLoads(warp, a.loadTime);
     a.readBy = state.issued;
     if (a.originalVersion && registers[a.original].version == a.originalVersion)
       registers[a.original].copyReadBy = state.issued;
   }
-  for (uint32_t id : in.writes) {
-    if (registers[id].loadTime)
-      ordering.drainLoads(warp, registers[id].loadTime);
+  uint32_t lastLoad = 0;
+  for (uint32_t id : in.reads)
+    lastLoad = std::max(lastLoad, registers[id].loadTime);
+  ordering.drainLoads(warp, lastLoad);
+  for (uint32_t id : in.writes)
     registers[id] = {.accumulatedBy = state.issued,
                      .fencesBeforeWrite = kWrittenByWgmma,
                      .version = registers[id].version + 1};
-  }
 }
 
 void Registers::track(const Warp &warp, const Instruction &in, LaneMask lanes) {

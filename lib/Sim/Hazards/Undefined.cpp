@@ -139,17 +139,16 @@ void Undefined::propagate(const Warp &warp, const Instruction &in, LaneMask lane
     return;
   if (in.op == Op::Mma && lanes) {
     std::span<const Operand> sources = in.sources;
-    size_t a = in.m * in.k * std::min(bitsOf(in.type2), 32) / (32 * kLanes);
-    size_t b = a * in.n / in.m;
+    Fragments sizes(in);
     Product product;
-    addRows(warp, sources.first(a), product);
-    for (const Operand &operand : sources.subspan(a, b)) {
+    addRows(warp, sources.first(sizes.a), product);
+    for (const Operand &operand : sources.subspan(sizes.a, sizes.b)) {
       for (Taint taint = taintOf(warp, operand); int lane : LanesOf(taint.lanes)) {
         product.columns.set(lane / 4);
         product.origin = taint.origin;
       }
     }
-    return multiply(warp, in, product, sources.subspan(a + b));
+    return multiply(warp, in, product, sources.subspan(sizes.a + sizes.b, sizes.c));
   }
   Taint taint = guard;
   for (size_t index = 0; index < in.sources.size() && classOf(in.op) != OpClass::Memory; ++index) {
@@ -339,7 +338,7 @@ void Undefined::onWgmma(const Warp &warp, const Instruction &in, const MatrixPro
   forEachUndefinedRow(wgmma.piecesA, wgmma.transposeA,
                       [&](size_t row) { product.rows |= 1U << row; });
   forEachUndefinedRow(wgmma.piecesB, wgmma.transposeB,
-                      [&](size_t row) { product.columns.set(row); });
+                      [&](size_t row) { product.columns.set(row % in.n); });
   if (origins.empty())
     return;
   if (in.has(Flag::RegisterA))

@@ -1,45 +1,18 @@
-// Syntax to kernels: resolves names, inlines calls and checks operands.
+#include "Decoder.h"
+
 #include "../Execute/Handlers.h"
-#include "Syntax.h"
 #include "kix/Sim/Windows.h"
 
-namespace kix::sim {
-namespace ptx {
+namespace kix::sim::ptx {
 namespace {
 
 constexpr size_t kMaxInstructions = 1 << 20;
 /// Counted after inlining, which can multiply those that emit nothing.
 constexpr size_t kMaxStatements = 1 << 21;
-/// Functions have addresses that no allocation has.
-constexpr uint64_t kFirstFunction = 0x1000;
 constexpr size_t kMaxCallDepth = 64;
+/// Recursion is inlined until one level of it would have more calls than this.
+constexpr double kMaxRecursiveCalls = 1024;
 constexpr uint64_t kMaxStorageBytes = 512 << 10;
-
-uint64_t roundUp(uint64_t value, uint64_t unit) { return (value + unit - 1) / unit * unit; }
-
-struct Symbol {
-  enum Kind : uint8_t { Register, Variable, Label, BranchTargets };
-  Kind kind = Register;
-  const Declaration *declaration = nullptr;
-  Space space = Space::Generic;
-  uint64_t value = 0; ///< An address, a register's id or a label's number.
-  const Statement *statement = nullptr;
-};
-
-using Symbols = std::unordered_map<std::string_view, Symbol>;
-
-/// What all kernels of a module see.
-struct Surroundings {
-  Symbols variables;
-  std::map<std::string_view, const Function *> functions;
-  /// Where %envreg1 and %envreg2 point: the driver's workspace for a cooperative grid's barrier.
-  uint64_t workspace = 0;
-  /// The text and the syntax of expanded instructions, into which names point.
-  std::deque<std::pair<std::string, File>> expansions;
-  size_t statements = 0;
-  /// A module has few distinct opcodes, and decoding one is slow.
-  std::unordered_map<std::string_view, std::pair<Instruction, std::string>> opcodes;
-};
 
 std::optional<std::pair<Special, uint32_t>> parseSpecial(std::string_view name) {
   // clang-format off
@@ -48,7 +21,8 @@ std::optional<std::pair<Special, uint32_t>> parseSpecial(std::string_view name) 
       "%tid", "%ntid", "%ctaid", "%nctaid", "%clusterid", "%nclusterid", "%cluster_ctaid",
       "%cluster_nctaid", "%cluster_ctarank", "%cluster_nctarank", "%is_explicit_cluster", "%laneid",
       "%warpid", "%nwarpid", "%smid", "%nsmid", "%gridid", "%lanemask_eq", "%lanemask_le",
-      "%lanemask_lt", "%lanemask_ge", "%lanemask_gt", "%dynamic_smem_size", "%total_smem_size"};
+      "%lanemask_lt", "%lanemask_ge", "%lanemask_gt", "%dynamic_smem_size", "%total_smem_size",
+      "%aggr_smem_size"};
   // clang-format on
   bool hasAxis = name.ends_with(".x") || name.ends_with(".y") || name.ends_with(".z");
   uint32_t axis = hasAxis ? name.back() - 'x' : 0;
@@ -59,10 +33,25 @@ std::optional<std::pair<Special, uint32_t>> parseSpecial(std::string_view name) 
   return std::pair(special, axis);
 }
 
+bool isCall(const Statement &statement) {
+  return statement.name == "call" || statement.name == "call.uni";
+}
+
+size_t countCalls(const std::vector<Statement> &body) {
+  size_t calls = 0;
+  for (const Statement &statement : body)
+    calls += isCall(statement) + countCalls(statement.body);
+  return calls;
+}
+
 class KernelDecoder {
 public:
-  KernelDecoder(Surroundings &module, const Function &entry)
-      : module(module), entry(entry), kernel(entry.header), line(entry.header.line) {}
+  /// `prologue` is PTX that runs before the kernel's own.
+  KernelDecoder(Surroundings &module, const Function &entry, std::string prologue = "")
+      : module(module), entry(entry), prologue(std::move(prologue)), kernel(entry.header),
+        line(entry.header.line) {}
+
+  bool usesGroupScratch() const { return sharedOffsets.contains(&groupScratch); }
 
   Kernel decode() {
     Symbols parameters;
@@ -94,6 +83,7 @@ private:
     const Function *function;
     uint32_t returnLabel;
     std::deque<Scope> scopes;
+    double copies; ///< About how many like it recursion makes at this depth.
   };
 
   template <typename... Parts>
@@ -125,10 +115,20 @@ private:
   }
 
   void decodeBody(const Function &function, Symbols parameters) {
-    if (frames.size() > kMaxCallDepth ||
-        std::ranges::find(frames, &function, &Frame::function) != frames.end())
-      fail("'", function.header.name, "' is recursive or nested too deep, which is not supported");
-    frames.push_back({&function, newLabel(), {Scope{std::move(parameters)}}});
+    double copies = frames.empty() ? 1 : frames.back().copies;
+    if (std::ranges::find(frames, &function, &Frame::function) != frames.end()) {
+      copies *= countCalls(frames.back().function->body);
+      if (copies > kMaxRecursiveCalls || frames.size() > kMaxCallDepth / 2) {
+        Instruction trap{.op = Op::Trap, .line = line, .form = "call"};
+        trap.set(Flag::TooDeep);
+        return emit(std::move(trap));
+      }
+    }
+    if (frames.size() > kMaxCallDepth)
+      fail("calls are nested more than ", kMaxCallDepth, " deep");
+    frames.push_back({&function, newLabel(), {Scope{std::move(parameters)}}, copies});
+    if (frames.size() == 1 && !prologue.empty())
+      decodeExpansion(prologue);
     decodeBlock(function.body);
     labels[frames.back().returnLabel] = kernel.code.size();
     frames.pop_back();
@@ -161,7 +161,7 @@ private:
   }
 
   void decodeStatement(const Statement &statement) {
-    if (statement.name == "call" || statement.name == "call.uni")
+    if (isCall(statement))
       return guarded(statement, [&] { decodeCall(statement); });
     if (std::optional<std::string> text = expand(statement))
       return guarded(statement, [&] { decodeExpansion(*text); });
@@ -249,6 +249,11 @@ private:
     return *symbol;
   }
 
+  bool isPredicate(const Expression &name) {
+    const Symbol *symbol = find(name.name);
+    return symbol && symbol->kind == Symbol::Register && symbol->declaration->type == Type::Pred;
+  }
+
   Operand constant(uint64_t bits, Type type) {
     Operand operand{.kind = Operand::Constant, .bytes = uint8_t(bitsOf(type) > 32 ? 8 : 4)};
     operand.value = operand.bytes == 8 ? bits : uint32_t(bits);
@@ -278,12 +283,16 @@ private:
       return operand(expression.items[0], type);
     if (expression.kind > Expression::Double)
       fail("expected a register or a constant");
+    if (expression.negated && expression.kind == Expression::Name && !isPredicate(expression))
+      fail("only a predicate can be negated");
     if (expression.kind != Expression::Name) {
       uint64_t bits = literalBits(expression, type);
       return constant(type == Type::Pred ? (bits != 0) != expression.negated : bits, type);
     }
     if (expression.name == "%envreg1" || expression.name == "%envreg2")
       return constant(module.workspace >> (expression.name.back() == '1' ? 32 : 0), type);
+    if (expression.name == "%reserved_smem_offset_1")
+      return preset(sharedAddress(groupScratch), type);
     if (auto special = parseSpecial(expression.name))
       return preset(*special, type);
     const Symbol &symbol = resolve(expression);
@@ -412,11 +421,14 @@ private:
 
   /// Turns a move from a clock into a ReadClock.
   static bool readsClock(Instruction &in, const Expression &source) {
-    bool isTimer = source.name == "%globaltimer" || source.name == "%globaltimer_lo";
-    if (in.op != Op::Mov || (!isTimer && source.name != "%clock" && source.name != "%clock64"))
+    static constexpr std::string_view kClocks[] = {
+        "%clock", "%clock_hi", "%clock64", "%globaltimer", "%globaltimer_lo", "%globaltimer_hi"};
+    if (in.op != Op::Mov || !std::ranges::count(kClocks, source.name))
       return false;
     in.op = Op::ReadClock;
-    if (isTimer)
+    if (source.name.ends_with("_hi"))
+      in.mode = Mode::Hi;
+    if (source.name.starts_with("%globaltimer"))
       in.set(Flag::Nanoseconds);
     return true;
   }
@@ -545,6 +557,7 @@ private:
 
   Surroundings &module;
   const Function &entry;
+  std::string prologue;
   Kernel kernel;
   int line;
   std::deque<Frame> frames;
@@ -553,73 +566,21 @@ private:
   std::map<std::pair<uint64_t, int>, uint32_t> constantSlots;
   uint32_t dynamicAlignment = 1;
   Operand carry;
+  /// What cooperative groups use for tiles of several warps. The card keeps it below kSharedStart.
+  const Declaration groupScratch{.name = "the groups' scratch", .alignment = 16, .bytes = 288};
 };
 
-std::string initialBytes(const Declaration &variable, const Symbols &known) {
-  std::string bytes;
-  for (const Expression &item : variable.initial) {
-    uint64_t bits = literalBits(item, variable.type);
-    auto named = known.find(item.name);
-    if (item.kind > Expression::Double || (item.kind == Expression::Name && named == known.end()))
-      failAt(variable.line, "'", variable.name, "' has an unsupported initial value");
-    if (item.kind == Expression::Name)
-      bits += named->second.value;
-    bytes.append(reinterpret_cast<const char *>(&bits), std::min(8, bitsOf(variable.type) / 8));
-  }
-  if (!variable.isUnsized && bytes.size() > variable.bytes)
-    failAt(variable.line, "'", variable.name, "' has too many initial values");
-  return bytes;
-}
-
 } // namespace
-} // namespace ptx
 
-const Kernel &Module::kernel(std::string_view name) const {
-  auto found = kernels.find(name);
-  if (found == kernels.end())
-    throw InputError("kernel.ptx:", lastLine, ": the text ends with no kernel named '", name, "'");
-  return found->second;
+Kernel decodeKernel(Surroundings &module, const Function &entry) {
+  KernelDecoder decoder(module, entry);
+  Kernel kernel = decoder.decode();
+  if (!decoder.usesGroupScratch())
+    return kernel;
+  // Cooperative groups rely on the barriers at its start being zero.
+  return KernelDecoder(module, entry, R"(.reg .b32 %$at; mov.u32 %$at, %reserved_smem_offset_1;
+      st.shared.v4.b32 [%$at], {0, 0, 0, 0}; st.shared.b32 [%$at+16], 0; bar.sync 0;)")
+      .decode();
 }
 
-Module parseModule(std::string_view text, uint64_t variableBase) {
-  ptx::File file = ptx::parse(text);
-  Module module;
-  module.lastLine = std::ranges::count(text, '\n') + !text.ends_with('\n');
-  ptx::Surroundings surroundings;
-  for (uint64_t address = ptx::kFirstFunction; const ptx::Function &function : file.functions) {
-    if (!function.isDefined || function.isEntry)
-      continue;
-    surroundings.functions[function.header.name] = &function;
-    surroundings.variables[function.header.name] = {ptx::Symbol::Variable, nullptr, Space::Const,
-                                                    address++};
-  }
-  if (text.find("%envreg") != std::string_view::npos) {
-    surroundings.workspace = ptx::roundUp(variableBase, 512);
-    module.variables.push_back({"the grid's workspace", surroundings.workspace, 8});
-    variableBase = surroundings.workspace + 4096;
-  }
-  for (const ptx::Declaration &declaration : file.variables) {
-    ptx::Symbol symbol{ptx::Symbol::Variable, &declaration, declaration.space};
-    if (declaration.space == Space::Global || declaration.space == Space::Const) {
-      std::string initial = ptx::initialBytes(declaration, surroundings.variables);
-      uint64_t bytes = std::max<uint64_t>(declaration.bytes, initial.size());
-      symbol.value = ptx::roundUp(variableBase, std::max(declaration.alignment, 512U));
-      module.variables.push_back({std::string(declaration.name), symbol.value, bytes, initial});
-      // The gap catches an overrun.
-      variableBase = symbol.value + bytes + 4096;
-    } else if (declaration.space != Space::Shared) {
-      ptx::failAt(declaration.line, "'", declaration.name, "' must be declared in a function");
-    }
-    surroundings.variables[declaration.name] = symbol;
-  }
-  for (const ptx::Function &function : file.functions) {
-    if (!function.isDefined || !function.isEntry)
-      continue;
-    if (module.kernels.contains(function.header.name))
-      ptx::failAt(function.header.line, "'", function.header.name, "' is defined twice");
-    module.kernels[function.header.name] = ptx::KernelDecoder(surroundings, function).decode();
-  }
-  return module;
-}
-
-} // namespace kix::sim
+} // namespace kix::sim::ptx

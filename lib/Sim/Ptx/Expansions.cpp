@@ -44,11 +44,13 @@ protected:
     return word;
   }
 
-  void finishOpcode(size_t leastOperands, size_t mostOperands) const {
+  void finishOpcode(size_t leastOperands, size_t mostOperands, bool mayNegate = false) const {
     if (!words.empty())
       fail("has the unknown modifier .", words[0]);
     if (statement.operands.size() < leastOperands || statement.operands.size() > mostOperands)
       fail("cannot take ", statement.operands.size(), " operands");
+    if (!mayNegate && std::ranges::any_of(statement.operands, &Expression::negated))
+      fail("cannot negate an operand");
   }
 
   const Statement &statement;
@@ -287,6 +289,127 @@ private:
   int parts = 0;
 };
 
+constexpr std::string_view kScalarVideoOpcodes = "vadd vsub vabsdiff vmin vmax vshl vshr vmad vset";
+
+/// Arithmetic on one byte, half or word of each source, carried out in 64 bits.
+class ScalarVideo : public Expansion {
+public:
+  explicit ScalarVideo(const Statement &statement) : Expansion(statement) {
+    std::string_view name = require(kScalarVideoOpcodes).substr(1);
+    bool isSigned = name != "set" && require("u32 s32") == "s32";
+    bool signedA = require("u32 s32") == "s32";
+    bool signedB = require("u32 s32") == "s32";
+    saturates = name != "set" && !take("sat").empty();
+    if (statement.operands.size() < 3)
+      fail("needs a result and two sources");
+    emit(".reg .b64 %$a, %$b, %$c; .reg .b32 %$word");
+    extract("%$a", 1, signedA);
+    extract("%$b", 2, signedB);
+    if (name == "mad")
+      multiplyAdd(signedA || signedB);
+    else
+      operate(name, isSigned);
+  }
+
+private:
+  struct Part {
+    std::string holder;
+    int start = 0, bits = 32;
+  };
+
+  /// An operand such as %r1.b2.
+  Part partOf(size_t index) const {
+    std::string operand = spell(statement.operands[index]);
+    size_t dot = operand.rfind('.');
+    std::string selector = dot == std::string::npos ? "" : operand.substr(dot + 1);
+    if (!std::ranges::count(split("b0 b1 b2 b3 h0 h1", ' '), selector))
+      return {operand};
+    int bits = selector[0] == 'b' ? 8 : 16;
+    return {operand.substr(0, dot), (selector[1] - '0') * bits, bits};
+  }
+
+  void extract(const char *to, size_t index, bool isSigned) {
+    Part part = partOf(index);
+    char sign = isSigned ? 's' : 'u';
+    emit("bfe.", sign, "32 %$word, ", part.holder, ", ", part.start, ", ", part.bits);
+    emit("cvt.", sign, "64.", sign, "32 ", to, ", %$word");
+  }
+
+  void saturate(int bits, bool isSigned) {
+    if (int64_t range = int64_t{1} << (bits - isSigned); saturates)
+      emit("max.s64 %$a, %$a, ", isSigned ? -range : 0, "; min.s64 %$a, %$a, ", range - 1);
+  }
+
+  void operate(std::string_view name, bool isSigned) {
+    if (name == "set") {
+      emit("set.", require("eq ne lt le gt ge"), ".u32.s64 %$word, %$a, %$b");
+      emit("cvt.u64.u32 %$a, %$word; and.b64 %$a, %$a, 1");
+    } else if (name.starts_with("sh")) {
+      emit(require("clamp wrap") == "clamp" ? "min.u64 %$b, %$b, 32" : "and.b64 %$b, %$b, 31");
+      emit("cvt.u32.u64 %$word, %$b;", name == "shl" ? "shl.b64" : "shr.s64", " %$a, %$a, %$word");
+      // The intermediate result has 34 bits.
+      emit("bfe.s64 %$a, %$a, 0, 34");
+    } else if (name == "absdiff") {
+      emit("sad.s64 %$a, %$a, %$b, 0");
+    } else {
+      emit(name, ".s64 %$a, %$a, %$b");
+    }
+    std::string_view second = take("add min max");
+    Part d = partOf(0);
+    size_t operands = second.empty() && d.bits == 32 ? 3 : 4;
+    finishOpcode(operands, operands);
+    saturate(d.bits, isSigned);
+    if (!second.empty()) {
+      extract("%$c", 3, isSigned);
+      emit(second, ".s64 %$a, %$a, %$c");
+    }
+    emit("cvt.u32.u64 %$word, %$a; bfi.b32 ", d.holder, ", %$word, ",
+         operands == 4 ? spell(statement.operands[3]) : "0", ", ", d.start, ", ", d.bits);
+  }
+
+  void multiplyAdd(bool hasSignedFactor) {
+    bool plusOne = !take("po").empty();
+    std::string_view scale = take("shr7 shr15");
+    finishOpcode(4, 4, /*mayNegate=*/!plusOne);
+    const std::vector<Expression> &operands = statement.operands;
+    bool negatesProduct = operands[1].negated != operands[2].negated;
+    bool isSigned = hasSignedFactor || negatesProduct || operands[3].negated;
+    extract("%$c", 3, isSigned);
+    emit("mul.lo.u64 %$a, %$a, %$b");
+    // An unsigned product may not fit 63 bits, and this one saturates just as surely.
+    if (saturates && !hasSignedFactor)
+      emit("min.u64 %$a, %$a, ", uint64_t{1} << 62);
+    if (negatesProduct)
+      emit("neg.s64 %$a, %$a");
+    emit(operands[3].negated ? "sub" : "add", ".s64 %$a, %$a, %$c; add.s64 %$a, %$a, ", +plusOne);
+    if (!scale.empty())
+      emit("shr.s64 %$a, %$a, ", scale.substr(3));
+    saturate(32, isSigned);
+    emit("cvt.u32.u64 ", spell(operands[0]), ", %$a");
+  }
+
+  bool saturates = false;
+};
+
+/// A move between a 128-bit register and four words goes through two halves.
+std::optional<std::string> expandWideMove(const Statement &move) {
+  for (size_t side = 0; side < 2 && move.operands.size() == 2; ++side) {
+    const std::vector<Expression> &words = move.operands[side].items;
+    if (words.size() != 4)
+      continue;
+    auto between = [&](int bits, const std::string &parts, const std::string &whole) {
+      return concat("mov.b", bits, " ", side ? whole : parts, ", ", side ? parts : whole, ";");
+    };
+    auto pair = [&](size_t first) {
+      return concat("{", spell(words[first]), ", ", spell(words[first + 1]), "}");
+    };
+    std::string halves = between(64, pair(0), "%$low") + between(64, pair(2), "%$high");
+    std::string whole = between(128, "{%$low, %$high}", spell(move.operands[1 - side]));
+    return ".reg .b64 %$low, %$high;" + (side ? halves + whole : whole + halves);
+  }
+  return std::nullopt;
+}
+
 } // namespace
 
 std::string spell(const Expression &expression) {
@@ -312,7 +435,9 @@ std::optional<std::string> expand(const Statement &statement) {
     return Wmma(statement).text;
   if (mnemonic.starts_with('v') && std::ranges::count(split(kVideoOpcodes, ' '), mnemonic))
     return Video(statement).text;
-  return std::nullopt;
+  if (mnemonic.starts_with('v') && std::ranges::count(split(kScalarVideoOpcodes, ' '), mnemonic))
+    return ScalarVideo(statement).text;
+  return statement.name == "mov.b128" ? expandWideMove(statement) : std::nullopt;
 }
 
 } // namespace kix::sim::ptx

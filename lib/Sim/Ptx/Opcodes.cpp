@@ -13,10 +13,10 @@ struct TypeInfo {
 /// In the order of Type.
 constexpr TypeInfo kTypes[] = {
     {"", 0}, {"pred", 1}, {"b1", 1}, {"b8", 8}, {"b16", 16}, {"b32", 32}, {"b64", 64},
-    {"b128", 128}, {"u4", 4}, {"u8", 8}, {"u16", 16}, {"u32", 32}, {"u64", 64}, {"s4", 4},
-    {"s8", 8}, {"s16", 16}, {"s32", 32}, {"s64", 64}, {"u16x2", 32}, {"s16x2", 32}, {"f16", 16},
-    {"bf16", 16}, {"tf32", 32}, {"f32", 32}, {"f64", 64}, {"e4m3", 8}, {"e5m2", 8}, {"f16x2", 32},
-    {"bf16x2", 32}, {"e4m3x2", 16}, {"e5m2x2", 16}};
+    {"b128", 128}, {"u2", 2}, {"u4", 4}, {"u8", 8}, {"u16", 16}, {"u32", 32}, {"u64", 64},
+    {"s2", 2}, {"s4", 4}, {"s8", 8}, {"s16", 16}, {"s32", 32}, {"s64", 64}, {"u16x2", 32},
+    {"s16x2", 32}, {"f16", 16}, {"bf16", 16}, {"tf32", 32}, {"f32", 32}, {"f64", 64}, {"e4m3", 8},
+    {"e5m2", 8}, {"f16x2", 32}, {"bf16x2", 32}, {"e4m3x2", 16}, {"e5m2x2", 16}};
 // clang-format on
 
 } // namespace
@@ -67,7 +67,7 @@ const std::map<std::string_view, std::string_view> kGroups = {
     {"Int", "u16 u32 u64 s16 s32 s64"},
     {"Half", "f16 bf16 f16x2 bf16x2"},
     {"Float", "f32 f64 ftz"},
-    {"Data", "Bits Int b8 u8 s8 b128 f32 f64 v2 v4"},
+    {"Data", "Bits Int b8 u8 s8 b128 f32 f64 v2 v4 v8"},
     {"Round", "rn rz rm rp"},
     {"Compare", "eq ne lt le gt ge lo ls hi hs equ neu ltu leu gtu geu num nan and or xor"},
     {"Shared", "shared shared::cta"},
@@ -84,14 +84,14 @@ const std::map<std::string_view, std::string_view> kGroups = {
     {"Rank", "1d 2d 3d 4d 5d tile"},
     {"Arrive", "AnyShared b64 release relaxed cta cluster expect_tx noComplete"},
     {"Wait", "Shared b64 acquire relaxed cta cluster parity"},
-    {"Product", "sync aligned Shape f16 bf16 tf32 f32 e4m3 e5m2 u8 s8 s32 b1 satfinite and popc"},
+    {"Product", "sp sync aligned f16 bf16 tf32 f32 e4m3 e5m2 u8 s8 s32 b1 satfinite and popc"},
 };
 
 constexpr Opcode kOpcodes[] = {
     {"mov", Op::Mov, "DS", 1, "Bits Int b128 f32 f64 pred"},
     {"cvt", Op::Cvt, "dt", 2, "Int u8 s8 Half Float tf32 e4m3x2 e5m2x2 Round rna rni rzi rmi rpi "
                               "sat satfinite relu"},
-    {"cvt.pack", Op::CvtPack, "duu?u", -1, "sat u16 s16 u8 s8 u4 s4 s32 b32"},
+    {"cvt.pack", Op::CvtPack, "duu?u", -1, "sat u16 s16 u8 s8 u4 s4 u2 s2 s32 b32"},
     {"cvta", Op::Cvta, "ds", 1, "to Spaces u32 u64"},
     {"isspacep", Op::Isspacep, "pw", 0, "Spaces"},
     {"mapa", Op::Mapa, "dsu", 1, "shared::cluster u32 u64"},
@@ -106,7 +106,7 @@ constexpr Opcode kOpcodes[] = {
     {"madc", Op::Madc, "dsss", 1, "Int lo hi cc"},
     {"mul", Op::Mul, "dss", 1, "Int lo hi wide Half Float Round sat"},
     {"mad", Op::Mad, "dssx", 1, "Int lo hi wide Float Round sat cc"},
-    {"fma", Op::Fma, "dsss", 1, "Half Float Round sat relu"},
+    {"fma", Op::Fma, "dsss", 1, "Half Float Round sat relu oob"},
     {"mul24", Op::Mul24, "dss", 1, "u32 s32 lo hi"},
     {"mad24", Op::Mad24, "dsss", 1, "u32 s32 lo hi sat"},
     {"sad", Op::Sad, "dsss", 1, "Int"},
@@ -184,11 +184,11 @@ constexpr Opcode kOpcodes[] = {
     {"cp.async.mbarrier.arrive", Op::CpAsyncArrive, "a", 1, "noinc Shared b64"},
     {"cp.async.bulk", Op::Bulk, "aau", 0, "Bulk multicast::cluster"},
     {"cp.reduce.async.bulk", Op::Bulk, "aau", 1, "Bulk Reduce f16 bf16 f32 f64 noftz"},
-    {"cp.async.bulk.tensor", Op::BulkTensor, "", 0, "Bulk Rank multicast::cluster"},
-    {"cp.reduce.async.bulk.tensor", Op::BulkTensor, "", 0, "Bulk Rank Reduce"},
+    {"cp.async.bulk.tensor", Op::BulkTensor, "", 0, "Bulk Rank multicast::cluster im2col im2col_no_offs"},
+    {"cp.reduce.async.bulk.tensor", Op::BulkTensor, "", 0, "Bulk Rank Reduce im2col_no_offs"},
     {"cp.async.bulk.prefetch", Op::BulkPrefetch, "au", 0, "L2 global L2::cache_hint"},
     {"cp.async.bulk.prefetch.tensor", Op::BulkPrefetchTensor, "T", 0,
-     "Rank L2 global L2::cache_hint"},
+     "Rank im2col L2 global L2::cache_hint"},
     {"cp.async.bulk.commit_group", Op::BulkCommit, "", 0, ""},
     {"cp.async.bulk.wait_group", Op::BulkWait, "i", 0, "read"},
     {"st.async", Op::StAsync, "aSa", 1,
@@ -196,7 +196,7 @@ constexpr Opcode kOpcodes[] = {
     {"red.async", Op::RedAsync, "aSa", 1,
      "relaxed cluster shared::cluster mbarrier::complete_tx::bytes Reduce"},
 
-    {"mma", Op::Mma, "DSSS", 4, "Product row col f64 u4 s4 xor Round"},
+    {"mma", Op::Mma, "DSSS", 4, "Product sp::ordered_metadata row col f64 u4 s4 xor Round"},
     {"wgmma.mma_async", Op::Wgmma, "DSwy?iiii", 3, "Product"},
     {"wgmma.fence", Op::WgmmaFence, "", 0, "sync aligned"},
     {"wgmma.commit_group", Op::WgmmaCommit, "", 0, "sync aligned"},
@@ -298,7 +298,9 @@ const Names<Flag> kFlags = {
     {"volatile", Flag::Volatile}, {"multicast::cluster", Flag::Multicast},
     {"tensormap", Flag::Tensormap}, {"read", Flag::Read}, {"wait_all", Flag::WaitAll},
     {"expect_tx", Flag::ExpectBytes}, {"arrive_drop", Flag::Drop},
-    {"noComplete", Flag::NoComplete}, {"noinc", Flag::NoIncrement}, {"parity", Flag::Parity}};
+    {"noComplete", Flag::NoComplete}, {"noinc", Flag::NoIncrement}, {"parity", Flag::Parity},
+    {"sp", Flag::Sparse}, {"sp::ordered_metadata", Flag::Sparse}, {"im2col", Flag::Im2col},
+    {"im2col_no_offs", Flag::Im2col}, {"oob", Flag::ZeroesFill}};
 // clang-format on
 
 bool allows(std::string_view modifiers, std::string_view word) {
@@ -380,6 +382,10 @@ bool hasValidSpaces(const Instruction &in) {
   };
   if (in.has(Flag::Multicast) && in.sourceSpace != Space::Global)
     return false;
+  // Only a store goes without offsets.
+  if (in.has(Flag::Im2col) &&
+      (in.sourceSpace == Space::Shared) != (in.form.find("no_offs") != std::string::npos))
+    return false;
   if (in.op == Op::CpAsync)
     return in.space == Space::Shared && in.sourceSpace == Space::Global;
   if (in.op == Op::Bulk && in.space == Space::SharedCluster && in.sourceSpace == Space::Shared)
@@ -397,7 +403,14 @@ std::string operandsOf(const Instruction &in, const Opcode &opcode) {
   if (in.op == Op::BulkTensor)
     operands = toShared ? "aT" : "Ta";
   if ((in.op == Op::Bulk || in.op == Op::BulkTensor) && toShared)
-    operands += in.has(Flag::Multicast) ? "au" : "a";
+    operands += 'a';
+  if (in.has(Flag::Im2col) && in.sourceSpace != Space::Shared)
+    operands += 'S';
+  if (in.has(Flag::Multicast))
+    operands += 'u';
+  // The metadata, and which threads give it.
+  if (in.has(Flag::Sparse))
+    operands.insert(in.op == Op::Mma ? operands.size() : operands.find('y'), "ui");
   if ((in.op == Op::Setp || in.op == Op::Set || in.op == Op::Lop3) && in.combine != Combine::None)
     operands += 'q';
   if (in.op == Op::Cvt && elementOf(in.type) != in.type && in.type2 == Type::F32)

@@ -77,8 +77,10 @@ private:
         ++position;
       return Token::Number;
     }
-    if (first != '.' && first != '%' && !isWordPart(first))
+    if (first != '.' && first != '%' && !isWordPart(first)) {
+      position += (first == '<' || first == '>') && at(0) == first;
       return Token::Symbol;
+    }
     // An opcode keeps its modifiers, while directives come apart at each dot.
     for (;; ++position) {
       if (at(0) == ':' && at(1) == ':')
@@ -117,7 +119,66 @@ Expression parseNumber(const Token &token) {
   auto [end, error] = std::from_chars(digits.begin(), digits.end(), number.value, base);
   if (end != digits.end() || error != std::errc())
     failAt(token.line, "malformed number '", token.text, "'");
+  number.isUnsigned = token.text.ends_with('U') || number.value > INT64_MAX;
   return number;
+}
+
+/// How tightly a binary operator binds; 0 for any other token.
+int precedenceOf(std::string_view text) {
+  static constexpr std::pair<std::string_view, int> kOperators[] = {
+      {"|", 1}, {"^", 2}, {"&", 3}, {"<<", 4}, {">>", 4},
+      {"+", 5}, {"-", 5}, {"*", 6}, {"/", 6},  {"%", 6}};
+  for (auto [name, precedence] : kOperators)
+    if (name == text)
+      return precedence;
+  return 0;
+}
+
+Expression withoutParentheses(Expression value) {
+  while (value.kind == Expression::List && value.items.size() == 1)
+    value = Expression(std::move(value.items[0]));
+  return value;
+}
+
+uint64_t evaluate(const Token &operation, uint64_t a, uint64_t b, bool isUnsigned) {
+  char sign = operation.text[0];
+  if ((sign == '/' || sign == '%') && b == 0)
+    failAt(operation.line, "a constant is divided by zero");
+  __int128 wide = isUnsigned ? __int128{a} : int64_t(a);
+  switch (sign) {
+  case '|':
+    return a | b;
+  case '^':
+    return a ^ b;
+  case '&':
+    return a & b;
+  case '<':
+    return b < 64 ? a << b : 0;
+  case '>':
+    return wide >> std::min<uint64_t>(b, 64);
+  case '+':
+    return a + b;
+  case '-':
+    return a - b;
+  case '*':
+    return a * b;
+  case '/':
+    return wide / (isUnsigned ? __int128{b} : int64_t(b));
+  default:
+    return a % b;
+  }
+}
+
+Expression combine(Expression left, const Token &operation, Expression right) {
+  if (operation.text == "|" && left.kind == Expression::Name)
+    return {.kind = Expression::Pair, .items = {std::move(left), std::move(right)}};
+  bool isOffset = left.kind == Expression::Name && (operation.text == "+" || operation.text == "-");
+  if (right.kind != Expression::Integer || (left.kind != Expression::Integer && !isOffset))
+    failAt(operation.line, "'", operation.text, "' needs integers, or a name and an offset");
+  if (operation.text != "<<" && operation.text != ">>")
+    left.isUnsigned = operation.text != "%" && (left.isUnsigned || right.isUnsigned);
+  left.value = evaluate(operation, left.value, right.value, left.isUnsigned);
+  return left;
 }
 
 class Parser {
@@ -399,18 +460,31 @@ private:
     return items;
   }
 
-  Expression expression() {
+  /// Takes the operators that bind more tightly than `outer`.
+  Expression expression(int outer = 0) {
     Expression left = term();
-    if (accept("|"))
-      return {.kind = Expression::Pair, .items = {std::move(left), term()}};
-    while (token.text == "+" || token.text == "-") {
-      Token sign = advance();
-      Expression right = term();
-      if (right.kind != Expression::Integer || left.kind > Expression::Integer)
-        failAt(sign.line, "only an integer can be added to a name or an integer");
-      left.value += sign.text == "+" ? right.value : -right.value;
+    while (precedenceOf(token.text) > outer) {
+      Token operation = advance();
+      left = combine(withoutParentheses(std::move(left)), operation,
+                     withoutParentheses(expression(precedenceOf(operation.text))));
     }
     return left;
+  }
+
+  /// What follows a unary - or ~.
+  Expression inverted(const Token &sign) {
+    Expression operand = withoutParentheses(term());
+    if (operand.kind > (sign.text == "~" ? Expression::Integer : Expression::Double) ||
+        (sign.text == "~" && operand.kind == Expression::Name))
+      failAt(sign.line, "'", sign.text, "' cannot stand before this operand");
+    if (operand.kind == Expression::Name)
+      operand.negated = !operand.negated;
+    else if (operand.kind == Expression::Integer)
+      operand.value = sign.text == "~" ? ~operand.value : -operand.value;
+    else
+      operand.value ^= uint64_t{1} << (operand.kind == Expression::Single ? 31 : 63);
+    operand.isUnsigned |= sign.text == "~";
+    return operand;
   }
 
   Expression term() {
@@ -426,12 +500,8 @@ private:
       operand.negated = !operand.negated;
       return operand;
     }
-    if (accept("-")) {
-      Expression number = parseNumber(take(Token::Number, "a number"));
-      uint64_t signBit = uint64_t{1} << (number.kind == Expression::Single ? 31 : 63);
-      number.value = number.kind == Expression::Integer ? -number.value : number.value ^ signBit;
-      return number;
-    }
+    if (token.text == "-" || token.text == "~")
+      return inverted(advance());
     if (token.kind == Token::Number)
       return parseNumber(advance());
     std::string_view name = take(Token::Word, "an operand").text;

@@ -23,7 +23,8 @@ struct Expression {
     List,    ///< (a, b)
   };
   Kind kind = Name;
-  bool negated = false;
+  bool negated = false;    ///< !predicate, or -operand in a vmad.
+  bool isUnsigned = false; ///< Of an integer.
   std::string_view name;
   uint64_t value = 0;
   std::vector<Expression> items;

@@ -64,7 +64,10 @@ void Contents::read(const Allocation &allocation, uint64_t offset, void *to, siz
                     const Instruction &instruction) {
   const Buffer &buffer = *buffers[allocation.id];
   auto *out = static_cast<uint8_t *>(to);
-  if (counts(instruction)) {
+  if (auto piece = mapPieces.find(allocation.address + offset);
+      piece != mapPieces.end() && piece->second.size() == bytes) {
+    std::memcpy(to, piece->second.data(), bytes);
+  } else if (counts(instruction)) {
     lastRead = counters[allocation.address + offset] + (comesLast ? copiesOf(allocation) - 1 : 0);
     std::memcpy(to, &lastRead, bytes);
   } else if (isFloat(buffer.dtype)) {
@@ -80,6 +83,8 @@ void Contents::read(const Allocation &allocation, uint64_t offset, void *to, siz
 
 void Contents::write(const Allocation &allocation, uint64_t offset, const void *from, size_t bytes,
                      const Instruction &instruction) {
+  if (instruction.op == Op::TensormapCopy || instruction.op == Op::TensormapReplace)
+    mapPieces[allocation.address + offset].assign(static_cast<const char *>(from), bytes);
   if (!counts(instruction))
     return;
   uint64_t updated = 0;

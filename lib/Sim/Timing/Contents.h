@@ -5,8 +5,8 @@
 
 namespace kix::sim::timing {
 
-/// Floats read as one. Integers read as the buffer's `before` or `fill`, else zero. Only atomics
-/// change it.
+/// Floats read as one. Integers read as the buffer's `before` or `fill`, else zero. Only atomic
+/// counters and tensor maps change it.
 class Contents : public GlobalMemory {
 public:
   Contents(const Program &program, const Module &module);
@@ -37,6 +37,8 @@ private:
   std::vector<Extent> extentsById;
   std::unordered_map<uint64_t, size_t> idsByAddress;
   std::unordered_map<uint64_t, uint64_t> counters;
+  /// The pieces of tensor maps that kernels have written, by address.
+  std::unordered_map<uint64_t, std::string> mapPieces;
   std::map<uint32_t, int64_t> queues; ///< By Allocation::id.
   int64_t copies = 1;
   bool comesLast = false;

@@ -148,17 +148,31 @@ void Simulation::prepare(Warp &warp) {
 
 void Simulation::wake(Warp &warp, Cycles at) {
   warp.blockedUntil = at;
+  // Some op follows every wait, so the warp does not exit here.
+  if (std::optional<Cycles> parkedAt = std::exchange(warp.parkedAt, std::nullopt))
+    fetchSegments(warp, *parkedAt);
   prepare(warp);
   warp.scheduler->nextAt = std::min(warp.scheduler->nextAt, warp.readyAt);
 }
 
 void Simulation::advance(Warp &warp, Cycles now) {
   ++warp.op;
+  if (warp.blockedUntil >= kNever && tracer.warpsExchangeValues()) {
+    warp.parkedAt = now;
+    warp.readyAt = kNever;
+  } else if (fetchSegments(warp, now)) {
+    prepare(warp);
+  } else {
+    exit(warp, now);
+  }
+}
+
+/// Traces the warp until it has an op to issue. Returns false if it has none left.
+bool Simulation::fetchSegments(Warp &warp, Cycles now) {
   while (warp.op == warp.segment->ops.data() + warp.segment->ops.size()) {
     carried.clear();
-    for (Segment::Carry carry : warp.segment->carries) {
+    for (Segment::Carry carry : warp.segment->carries)
       carried.push_back(warp.scoreboard[carry.from]);
-    }
     for (size_t index = 0; index < carried.size(); ++index) {
       Warp::Slot &slot = warp.scoreboard[warp.segment->carries[index].to];
       if (carried[index].readyAt > slot.readyAt)
@@ -166,14 +180,14 @@ void Simulation::advance(Warp &warp, Cycles now) {
     }
     warp.segment = tracer.next(warp.id, now, warp.trace);
     if (!warp.segment)
-      return exit(warp, now);
+      return false;
     if (warp.scoreboard.size() < size_t(warp.segment->slots))
       warp.scoreboard.resize(warp.segment->slots);
     warp.op = warp.segment->ops.data();
     result.ops += double(warp.segment->ops.size() + 1);
     profile.ran(warp.index, warp.segment->loop, warp.segment->instructions);
   }
-  prepare(warp);
+  return true;
 }
 
 void Simulation::account(Warp &warp, Cycles now) {

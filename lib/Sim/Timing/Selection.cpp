@@ -148,9 +148,11 @@ MachineOp selectProduct(const Instruction &in, const Card &card) {
   op.power = float(in.type2 == Type::TF32   ? card.tf32Power
                    : in.type2 == Type::BF16 ? card.bf16Power
                                             : 1);
+  // A sparse product is taken to go twice as far along K in the same time.
+  float reach = in.has(Flag::Sparse) ? 2 : 1;
   if (in.op == Op::Mma) {
     // m16n8 over 32 bytes of K takes six cycles.
-    float work = float(in.m * in.n * in.k * bitsOf(in.type2)) / (16 * 8 * 256);
+    float work = float(in.m * in.n * in.k * bitsOf(in.type2)) / (16 * 8 * 256) / reach;
     op.action = Action::Mma;
     op.pipe = Pipe::Mma;
     op.pipeCycles = std::max(2.0F, 6 * work);
@@ -160,7 +162,7 @@ MachineOp selectProduct(const Instruction &in, const Card &card) {
     return op;
   }
   bool registers = in.has(Flag::RegisterA);
-  float bankCycles = float(in.n) / 4 + (registers ? 0 : 16);
+  float bankCycles = reach * float(in.n) / 4 + (registers ? 0 : 16);
   op.action = Action::Wgmma;
   op.pipe = registers ? Pipe::WgmmaFromRegisters : Pipe::WgmmaFromShared;
   op.pipeCycles = std::max({float(in.n) / 2, bankCycles, 13.0F});

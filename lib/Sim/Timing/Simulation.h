@@ -114,6 +114,8 @@ private:
     Groups copies, bulkReads;
     Groups wgmmas; ///< On the tensor core's own clock.
     std::optional<Cycles> awaitedWgmma;
+    /// When it issued a wait, if its next segment is not traced until that ends.
+    std::optional<Cycles> parkedAt;
     Cycles lastAccess = 0;
     uint32_t arrivedPhase = 0;
     uint32_t clusterPhase = 0;
@@ -206,6 +208,7 @@ private:
   void account(Warp &warp, Cycles now);
   void compute(Warp &warp, const MachineOp &op, Cycles now);
   void advance(Warp &warp, Cycles now);
+  bool fetchSegments(Warp &warp, Cycles now);
   void prepare(Warp &warp);
   void wake(Warp &warp, Cycles at);
   void exit(Warp &warp, Cycles now);

@@ -104,6 +104,12 @@ private:
   std::set<Space> tracked;
 };
 
+/// The older way to poll: atomicAdd(flag, 0).
+bool isAtomicRead(const Instruction &in) {
+  return in.op == Op::Atom && (in.combine == Combine::Add || in.combine == Combine::Or) &&
+         !in.sources[0].isVariable() && in.sources[0].value == 0;
+}
+
 bool comparesIntegers(const Instruction &in) { return in.op == Op::Setp && !isFloat(in.type); }
 
 std::vector<int8_t> findPollTests(const Flow &flow) {
@@ -224,7 +230,8 @@ private:
 
 bool polls(const Instruction &in) {
   bool locks = in.op == Op::Atom && (in.combine == Combine::Cas || in.combine == Combine::Exch);
-  return mayBeGlobal(in.space) && (locks || (in.op == Op::Ld && in.order != Order::Weak));
+  return mayBeGlobal(in.space) &&
+         (locks || isAtomicRead(in) || (in.op == Op::Ld && in.order != Order::Weak));
 }
 
 Slice::Slice(const Flow &flow)
@@ -232,10 +239,12 @@ Slice::Slice(const Flow &flow)
       exitTestOf(flow.kernel.code.size(), -1) {
   Slicer(flow, runs).markRuns();
   for (const Instruction &in : flow.kernel.code)
-    if (in.op == Op::Atom && mayBeGlobal(in.space) && runs[in.index] && flow.loopOf(in) >= 0)
+    if (in.op == Op::Atom && mayBeGlobal(in.space) && runs[in.index] && flow.loopOf(in) >= 0 &&
+        !isAtomicRead(in))
       drawsJobs = true;
   readsShared = std::ranges::any_of(flow.kernel.code, [&](const Instruction &in) {
-    return in.op == Op::Ld && runs[in.index] && (isShared(in.space) || in.space == Space::Generic);
+    return in.op == Op::TensormapCopy || (in.op == Op::Ld && runs[in.index] &&
+                                          (isShared(in.space) || in.space == Space::Generic));
   });
   constexpr int kDepth = 4;
   for (const Block &block : flow.blocks) {

@@ -211,7 +211,7 @@ const Segment *Tracer::next(int id, Cycles time, Trace &into) {
   into.branchTaken = taken != 0;
   follow(state, index + 1, lanes & ~taken);
   if (taken && last.op == Op::Trap)
-    fail(id, "trap", last.line, "executes trap");
+    state.warp->trap(last, std::countr_zero(taken));
   if (last.op == Op::Bra)
     follow(state, block.successors[0], taken);
   if (last.op == Op::Brx)

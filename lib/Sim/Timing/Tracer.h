@@ -33,6 +33,8 @@ public:
   void rewind(int slot);
   /// Runs the warp's next segment. Null once it has exited.
   const Segment *next(int warp, Cycles now, Trace &trace);
+  /// Whether what a warp does after a wait can depend on what other warps did before it.
+  bool warpsExchangeValues() const { return plan.slice.readsShared; }
   /// Gives the result of the test_wait that ended the warp's last segment.
   void answer(int warp, bool passes);
 

@@ -82,6 +82,22 @@ inline std::vector<uint32_t> outputOf(const Program &program) {
   return wordsOf(memory["y"]);
 }
 
+/// Copies x into shared memory with 128 threads.
+constexpr const char *kFillShared = R"(
+  mov.u32 %r30, %st; mov.u64 %d7, %xt;
+fill:
+  ld.global.b32 %r31, [%d7]; st.shared.b32 [%r30], %r31;
+  add.u32 %r30, %r30, 512; add.u64 %d7, %d7, 512; setp.lt.u32 %p0, %r30, %bar;
+  @%p0 bra fill;
+  fence.proxy.async; bar.sync 0;)";
+
+inline uint64_t descriptor(uint64_t start, uint64_t leading, uint64_t stride, int swizzle = 0,
+                           uint64_t baseOffset = 0) {
+  uint64_t mode = swizzle == 128 ? 1 : swizzle == 64 ? 2 : swizzle == 32 ? 3 : 0;
+  return (1024 + start) / 16 | leading / 16 << 16 | stride / 16 << 32 | baseOffset << 49 |
+         mode << 62;
+}
+
 inline std::string lineOf(const std::string &text, int line) {
   std::istringstream lines(text);
   std::string found;

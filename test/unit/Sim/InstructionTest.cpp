@@ -36,6 +36,19 @@ TEST(Instructions, FollowTheIsa) {
       {"mov.b32 %r1, 0xfffd0003; vavrg2.s32.s32.s32 %r0.h1, %r1, %r1.h22, 0x1234;", 0x00001234},
       {"vavrg2.s32.s32.s32 %r0, 0xfffd0003, 0, 0;", 0xfffe0002},
       {"vset4.s32.u32.lt %r0, 0xff000501, 0x00000600, 0;", 0x01000100},
+      {"mov.b32 %r1, 0x80fe0000; vadd.s32.u32.s32 %r0, %r1.b2, %r1.b3;", 126},
+      {"vsub.u32.u32.u32.sat %r0, 3, 5;", 0},
+      {"vadd.s32.u32.u32.sat %r0, -1, -1;", 0x7fffffff},
+      {"vabsdiff.s32.s32.s32.sat %r0.b1, -100, 100, 0x11223344;", 0x11227f44},
+      {"vmin.s32.s32.u32.max %r0, -7, -1, -9;", uint32_t(-7)},
+      {"vmax.u32.u32.u32.add %r0, 4, 9, 1;", 10},
+      {"vshl.u32.u32.u32.sat.wrap %r0.h0, 0x100, 40, 0x12340000;", 0x1234ffff},
+      {"vshr.s32.s32.u32.clamp %r0, -8, 40;", uint32_t(-1)},
+      {"vset.s32.u32.lt.add %r0, -1, -1, 5;", 6},
+      {"vmad.u32.u32.u32.po.shr15 %r0, 0x80000000, 16, 0x7fff;", 0x100001},
+      {"vmad.u32.u32.u32.sat %r0, -1, -1, 0;", 0xffffffff},
+      {"mov.b32 %r1, -1; vmad.s32.u32.u32.sat %r0, -%r1, %r1, 0;", 0x80000000},
+      {"mov.b32 %r1, 0xfffd0005; vmad.s32.s32.u32 %r0, %r1.h1, %r1.h0, -%r1;", 0x0002ffec},
       {"prmt.b32.b4e %r0, 0x33221100, 0x77665544, 1;", 0x66770011},
       {"prmt.b32.rc16 %r0, 0x33221100, 0, 1;", 0x33223322},
       {"lop3.or.b32 _|%p0, 1, 2, 4, 0x80, %first; selp.b32 %r0, 7, 3, %p0;", 7},
@@ -48,6 +61,10 @@ TEST(Instructions, FollowTheIsa) {
       {"add.rm.f32 %r0, 1.0, -1.0;", 0x80000000},
       {"add.sat.f16x2 %r0, 0x4000bc00, 0;", 0x3c000000},
       {"fma.rn.bf16 %h0, 0x3f88, 0x3f88, 0x0001; cvt.u32.u16 %r0, %h0;", 0x3f91},
+      {"fma.rn.oob.f16x2 %r0, 0x7ff74000, 0x40004000, 0x3c003c00;", 0x00004500},
+      {"fma.rn.oob.bf16x2 %r0, 0x3f803f80, 0x7ff67ff7, 0x3f803f80;", 0x7fff0000},
+      {"rcp.approx.ftz.f64 %d0, 3.0; mov.b64 {%r1, %r0}, %d0; add.u32 %r0, %r0, %r1;", 0x3fd55555},
+      {"rsqrt.approx.ftz.f64 %d0, -1.0; mov.b64 {_, %r0}, %d0;", 0x7fffffff},
       {"ex2.approx.f16x2 %r0, 0x4000fc00;", 0x44000000},
       {"cvt.rn.f16x2.e4m3x2 %r0, 0x7e01;", 0x5f001800},
       {"cvt.rn.satfinite.e5m2x2.f16x2 %h0, 0x7c003c00; cvt.u32.u16 %r0, %h0;", 0x7b3c},
@@ -55,9 +72,21 @@ TEST(Instructions, FollowTheIsa) {
       {"cvt.rn.f32.u64 %r0, 0x8000008000000001;", 0x5f000001},
       {"cvt.rzi.u16.f64 %r0, 70000.5;", 0xffff},
       {"cvt.pack.sat.s8.s32.b32 %r0, 300, -300, 0x1234;", 0x12347f80},
+      {"cvt.pack.sat.s2.s32.b32 %r0, 5, -5, 0xa;", 0xa6},
+      {"cvt.pack.sat.u2.s32.b32 %r0, 5, -5, 0xa;", 0xac},
+      {"{ .reg .b128 q; mov.b128 q, {1, 2, 3, 4}; mov.b128 {%d0, %d1}, q; } mov.b64 {%r0, _}, %d1;", 3},
+      {"{ .reg .b128 q; ld.global.b128 q, [%x+16]; mov.b128 {_, %r1, %r2, %r0}, q; }", 7},
+      {"ld.global.b32 %r0, [%x + 4*(1 << 3) - 16/2];", 6},
+      {"mov.b32 %r0, (0xf0 & 0xcc) ^ 0xaa | ~0 << 8;", 0xffffff6a},
+      {"mov.b32 %r0, (-9 >> 62) + -7 / 2 + (-1U >> 62) + 7 % 4;", 2},
+      {"mov.u32 %r1, %total_smem_size; mov.u32 %r2, %aggr_smem_size; sub.u32 %r0, %r2, %r1;", 1024},
+      {"mov.u32 %r1, %clock_hi; mov.u32 %r2, %globaltimer_hi; or.b32 %r0, %r1, %r2;", 0},
+      {"mov.u32 %r1, %reserved_smem_offset_1; st.shared.b32 [%s+16], 9; red.shared.add.u32 [%r1+16], 8;"
+       "ld.shared.b32 %r0, [%r1+16];", 8},
       {"div.rp.f64 %d0, 1.0, 3.0; mov.b64 {%r0, _}, %d0;", 0x55555556},
       {"mov.b64 {%h0, %h1, %h2, %h3}, 0x0004000300020001; mov.b32 %r0, {%h3, %h1};", 0x00020004},
       {"{ .reg .b128 q; ld.global.b128 q, [%x+16]; mov.b128 {%d0, %d1}, q; } cvt.u32.u64 %r0, %d1;", 6},
+      {"ld.global.v8.b16 {_, _, _, _, _, _, %h0, %h1}, [%x+16]; mov.b32 %r0, {%h1, %h0};", 0x70000},
       {"atom.global.dec.u32 %r1, [%y+8], 9; ld.global.b32 %r0, [%y+8];", 9},
       {"red.global.max.noftz.v2.f16 [%y+8], {0x3c00, 0xbc00}; ld.global.b32 %r0, [%y+8];", 0x3c00},
       {"cvta.shared.u64 %d0, memory; st.b32 [%d0+4], 9; ld.shared.b32 %r0, [memory+4];", 9},
@@ -189,6 +218,26 @@ TEST(ControlFlow, CallsThroughAPointer) {
   program.ptx += ".global .u64 table[2] = {do_add, do_shl};";
   std::vector<uint32_t> y = outputOf(program);
   EXPECT_THAT(std::span(y).first(4), testing::ElementsAre(4, 16, 6, 48));
+}
+
+TEST(ControlFlow, RecursionIsFollowedToABoundedDepth) {
+  auto fibonacciOfEachThread = [](int threads) {
+    Program program = programOf(R"(.param .b32 in, out; st.param.b32 [in], %t;
+      call (out), fib, (in); ld.param.b32 %r0, [out]; st.global.b32 [%yt], %r0;)",
+                                {threads});
+    program.ptx += R"(.func (.param .b32 sum) fib(.param .b32 index) {
+      .reg .b32 n, a, b; .reg .pred small; .param .b32 in, out;
+      ld.param.b32 n, [index]; st.param.b32 [sum], n; setp.lt.u32 small, n, 2; @small ret;
+      sub.u32 n, n, 1; st.param.b32 [in], n; call (out), fib, (in); ld.param.b32 a, [out];
+      sub.u32 n, n, 1; st.param.b32 [in], n; call (out), fib, (in); ld.param.b32 b, [out];
+      add.u32 a, a, b; st.param.b32 [sum], a; })";
+    return outputOf(program);
+  };
+  std::vector<uint32_t> y = fibonacciOfEachThread(12);
+  EXPECT_THAT(std::span(y).first(12),
+              testing::ElementsAre(0, 1, 1, 2, 3, 5, 8, 13, 21, 34, 55, 89));
+  EXPECT_THAT([&] { fibonacciOfEachThread(13); },
+              ThrowsMessage<InputError>(HasSubstr("thread 12 (warp 0) of CTA (0, 0, 0) recurses")));
 }
 
 TEST(ControlFlow, CooperativeGridsShareAWorkspace) {
@@ -388,6 +437,19 @@ TEST(BadPtx, IsRefusedWithItsLine) {
       {"{ .reg .b128 q; mad.lo.u64 %d0, q, q, q; }", "cannot take 128-bit registers"},
       {"mov.u32 %clock, %r0;", "must read the clock into one register"},
       {"cp.async.bulk.shared::cluster.shared::cta.multicast::cluster [%s], [%s], 16, [%bar], 0;",
+       "cannot use these state spaces"},
+      {"add.s32 %r0, -%r1, 1;", "only a predicate can be negated"},
+      {"vadd.s32.s32.s32 %r0, -%r1, 1;", "cannot negate an operand"},
+      {"vadd.s32.s32.s32.add %r0, %r1, 1;", "cannot take 3 operands"},
+      {"mov.b32 %r0, 1 / (2 - 2);", "divided by zero"},
+      {"mov.b32 %r0, %r1 * 2;", "'*' needs integers"},
+      {"fma.rn.oob.f32 %r0, %r1, %r1, %r1;", "only for f16 and bf16"},
+      {"mma.sp.sync.aligned.m16n8k16.row.col.f16.f16.f16.f16 {%r0, %r1}, {0, 0}, {0, 0}, {0, 0}, "
+       "0, 4;",
+       "a sparsity selector below 4"},
+      {"cp.async.bulk.prefetch.tensor.4d.L2.global.im2col [%map, {0, 0, 0, 0}], {0};",
+       "a vector of the wrong length"},
+      {"cp.async.bulk.tensor.3d.global.shared::cta.im2col.bulk_group [%map, {0, 0, 0}], [%s];",
        "cannot use these state spaces"},
       {"bra nowhere;", "'nowhere' is not declared"},
       {"call.uni vprintf;", "not a function that this module defines"},

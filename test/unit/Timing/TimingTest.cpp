@@ -156,6 +156,45 @@ TEST(Timing, GridBarriersPassAndCostTheirLatency) {
   }
 }
 
+TEST(Timing, AddingZeroToAFlagPollsIt) {
+  auto timeWith = [](const char *poll) {
+    Program program = programOf(concat("spin: ", poll, "; setp.eq.u32 %p, %v, 0; @%p bra spin;"),
+                                kSms, 1, 4 * kMiB);
+    program.buffers[1].dtype = DType::I32;
+    return timeOf(program);
+  };
+  EXPECT_THAT(timeWith("atom.global.add.u32 %v, [%y], 0"),
+              isNear(timeWith("ld.relaxed.gpu.global.u32 %v, [%y]"), 0.2));
+}
+
+TEST(Timing, AWarpSeesWhatWasStoredBeforeItsWaitEnded) {
+  // The second warp posts an offset late. Without it, the address lies before the buffer.
+  Program program = programOf(R"(setp.lt.u32 %p, %t, 32; @%p bra meet; mov.u64 %k, 0;
+    delay: add.u64 %k, %k, 1; setp.lt.u64 %q, %k, %n; @%q bra delay;
+    st.shared.u32 [%s], 64;
+    meet: bar.sync 0; ld.shared.u32 %v, [%s]; mad.wide.u32 %a, %v, 1, %x; st.global.f32 [%a+-64], %f0;)",
+                              1, 64, 4, 50);
+  program.launches[0].shared = 4;
+  EXPECT_EQ(faultOf(program).kind, "none");
+}
+
+TEST(Timing, ATensorMapMayBeMadeOnTheDevice) {
+  std::string body = "mad.lo.u32 %v, %t, 4, %s; st.shared.u32 [%v], 0; bar.warp.sync -1;"
+                     "setp.eq.u32 %p, %t, 0; mad.wide.u32 %a, %c, 128, %y;"
+                     "@%p tensormap.replace.tile.global_address.shared::cta.b1024.b64 [%s], %x;";
+  for (auto [field, value] : {std::pair("box_dim", 256), std::pair("global_dim", 1 << 20),
+                              std::pair("element_stride", 1)})
+    body += concat("@%p tensormap.replace.tile.", field, ".shared::cta.b1024.b32 [%s], 0, ", value,
+                   ";");
+  body += R"(@%p tensormap.replace.tile.rank.shared::cta.b1024.b32 [%s], 0;
+    tensormap.cp_fenceproxy.global.shared::cta.tensormap::generic.release.gpu.sync.aligned [%a], [%s], 128;
+    fence.proxy.tensormap::generic.acquire.gpu [%a], 128; shl.b32 %w, %c, 8;
+    @%p cp.async.bulk.tensor.1d.global.shared::cta.bulk_group [%a, {%w}], [%s+128];)";
+  Program program = programOf(body, 4096, 32, kMiB);
+  program.launches[0].shared = 384;
+  EXPECT_THAT(estimate(program).launches[0].counters.dramBytesWritten, isNear(kMiB, 0.02));
+}
+
 TEST(Timing, AWaitThatNoValueEndsIsAnError) {
   Program program = programOf(R"(spin: ld.relaxed.gpu.global.u32 %v, [%y];
                                  setp.ne.u32 %p, %v, %v; @!%p bra spin;)",
