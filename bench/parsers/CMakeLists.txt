@@ -17,6 +17,6 @@ list(TRANSFORM parsers REPLACE ".+" "${PROJECT_SOURCE_DIR}/lib/\\0.cpp")
 kix_parser_fuzzer(kix-fuzz-documents SOURCES Documents.cpp ${parsers} USES KixRecords)
 
 set(parsers Program/Case Program/Program Sim/GlobalMemory Sim/TensorMap Sim/Ptx/Decoder
-  Sim/Ptx/Expansions Sim/Ptx/Layout Sim/Ptx/Opcodes Sim/Ptx/Parser)
+  Sim/Ptx/Expansions Sim/Ptx/Layout Sim/Ptx/Module Sim/Ptx/Opcodes Sim/Ptx/Parser)
 list(TRANSFORM parsers REPLACE ".+" "${PROJECT_SOURCE_DIR}/lib/\\0.cpp")
 kix_parser_fuzzer(kix-fuzz-ptx SOURCES Ptx.cpp ${parsers} USES KixSim)
