@@ -91,7 +91,9 @@ Value ElementEmitter::emitInlinedFold(ReadOp read, FoldOp fold) {
   }
   if (free) {
     SmallVector<int64_t> shape(placement.tile.getShape());
-    shape[*free] = ceilDiv(length, block[*free]) * block[*free];
+    // In a tile of the same shape, what the terms have in common with it is evaluated once.
+    if (shape[*free] < length || shape[*free] > 2 * length)
+      shape[*free] = ceilDiv(length, block[*free]) * block[*free];
     terms.tile = placement.tile.clone(shape);
     AffineExpr number = builder.getAffineDimExpr(*free);
     terms.indices.append(delinearize(number, fold.getExtents()));

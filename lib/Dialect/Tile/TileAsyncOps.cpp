@@ -85,6 +85,11 @@ LogicalResult verifyMatmul(Operation *op, Type aType, Type bType, Value sum,
     a->rows *= warpgroups;
     b->rows /= warpgroups;
   }
+  if (int64_t teams = teamsRunning(op); teams > 1 && !isTile(aType)) {
+    if (sideBySide || a->rows != 64 * teams)
+      return op->emitOpError() << "expects 64 shared rows for each of " << teams << " teams";
+    a->rows = 64;
+  }
   if (a->rows != result.getDimSize(0) || b->rows != result.getDimSize(1) ||
       a->columns != b->columns)
     return op->emitOpError() << "cannot get " << result << " from " << a->rows << " x "

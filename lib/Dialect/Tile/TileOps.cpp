@@ -48,7 +48,7 @@ LogicalResult verifyRoles(KernelOp kernel) {
                                 << *registers;
     if (role.getWarps() >= kWarpgroupWarps && next % kWarpgroupWarps != 0)
       return role.emitOpError("must start on a multiple of 4 warps");
-    next += registers ? llvm::alignTo(role.getWarps(), kWarpgroupWarps) : role.getWarps();
+    next += registers ? llvm::alignTo(role.allWarps(), kWarpgroupWarps) : role.allWarps();
   }
   if (next > kernel.getWarps() || (roles[0].getRegisters() && next != kernel.getWarps()))
     return kernel.emitOpError() << "has " << kernel.getWarps() << " warps, but its roles take "
@@ -127,6 +127,8 @@ Interval rangeOf(Value scalar) {
     return kix::rangeOf(apply.getMap().getResult(0), rangesOf({}, apply.getSymbols()));
   if (auto job = scalar.getDefiningOp<JobOp>())
     return Interval::below(static_cast<int64_t>(job->getParentOfType<KernelOp>().getJobs()));
+  if (auto team = scalar.getDefiningOp<TeamOp>())
+    return Interval::below(teamsRunning(team));
   if (auto step = scalar.getDefiningOp<StepOp>())
     return Interval::below(
         static_cast<int64_t>(step->getParentOfType<KernelOp>().getSteps().value_or(1)));
@@ -172,6 +174,11 @@ int64_t warpsRunning(Operation *op) {
   return static_cast<int64_t>(op->getParentOfType<KernelOp>().getWarps());
 }
 
+int64_t teamsRunning(Operation *op) {
+  auto role = op->getParentOfType<RoleOp>();
+  return role ? static_cast<int64_t>(role.getTeams()) : 1;
+}
+
 LogicalResult BufferOp::verify() {
   Type element = getElementType();
   if (element.isF16() || element.isBF16() || element.isF32() || element.isF64() ||
@@ -203,8 +210,25 @@ LogicalResult KernelOp::verify() {
 void RoleOp::build(OpBuilder &builder, OperationState &state, int64_t warps,
                    std::optional<int64_t> registers) {
   build(builder, state, builder.getI64IntegerAttr(warps),
-        registers ? builder.getI64IntegerAttr(*registers) : nullptr, UnitAttr());
+        registers ? builder.getI64IntegerAttr(*registers) : nullptr, UnitAttr(), IntegerAttr());
   state.regions[0]->emplaceBlock();
+}
+
+LogicalResult RoleOp::verify() {
+  if (getTeams() == 1)
+    return success();
+  if (getWarps() != kWarpgroupWarps)
+    return emitOpError() << "expects teams of " << kWarpgroupWarps << " warps, got " << getWarps();
+  WalkResult walk = getRegion().walk([](Operation *op) -> WalkResult {
+    if (isa<AcquireOp, ExchangeOp, SendOp, PostOp>(op))
+      return op->emitOpError("cannot be in a role with teams");
+    return WalkResult::advance();
+  });
+  return failure(walk.wasInterrupted());
+}
+
+LogicalResult TeamOp::verify() {
+  return (*this)->getParentOfType<RoleOp>() ? success() : emitOpError("must be in a role");
 }
 
 LogicalResult ApplyOp::verify() { return verifyMap(*this, getMap(), 0, getSymbols(), 1); }
@@ -272,8 +296,11 @@ LogicalResult BroadcastOp::verify() {
 LogicalResult ExchangeOp::verifySymbolUses(SymbolTableCollection &table) {
   auto kernel = (*this)->getParentOfType<KernelOp>();
   Coordinates joined(getSource().getType().getShape());
-  if (!kernel || getDim() >= joined.size() || !getType().getElementType().isF32())
-    return emitOpError("expects a kernel around it, a dimension of its source, and f32 elements");
+  if (!kernel || getDim() >= joined.size() || !isCombinable(getType().getElementType()) ||
+      (getBuffer() && !getType().getElementType().isF32()))
+    return emitOpError(
+        "expects a kernel around it, a dimension of its source, and f32 elements, or "
+        "in a cluster f64, i32 or i64");
   joined[getDim()] *=
       static_cast<int64_t>(getBuffer() ? kernel.getJobs() : kernel.getCluster().value_or(1));
   if (getType().getShape() != ArrayRef(joined))

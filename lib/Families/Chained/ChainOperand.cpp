@@ -78,11 +78,11 @@ SmallVector<Type> ChainOperand::termParts(MLIRContext *context, const Depth &dep
                                                  depth.width * depth.termBytes()));
 }
 
-void ChainOperand::copyTerms(Builder &b, Value slot, AffineExpr batch, AffineExpr row,
-                             AffineExpr column, ValueRange symbols) const {
+void ChainOperand::copyTerms(Builder &b, Value slot, int64_t firstPart, AffineExpr batch,
+                             AffineExpr row, AffineExpr column, ValueRange symbols) const {
   int64_t count = source.depth.terms();
   for (int64_t term = 0; term < count; ++term)
-    view.copy(b, terms, partOf(b, slot, term), pointAt(batch), row,
+    view.copy(b, terms, partOf(b, slot, firstPart + term), pointAt(batch), row,
               column * count + term * source.depth.width, symbols, mode, count);
 }
 

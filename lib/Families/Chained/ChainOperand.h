@@ -17,9 +17,9 @@ public:
   /// The shared matrices, one for each term, of `rows` rows and `columns` of the depth.
   static llvm::SmallVector<mlir::Type> termParts(mlir::MLIRContext *context, const Depth &depth,
                                                  int64_t rows, int64_t columns);
-  /// Fills a slot's first parts, from a row and a multiple of the lines' width on.
-  void copyTerms(Builder &b, mlir::Value slot, mlir::AffineExpr batch, mlir::AffineExpr row,
-                 mlir::AffineExpr column, mlir::ValueRange symbols) const;
+  /// Fills a part for each term, from a row and a multiple of the lines' width on.
+  void copyTerms(Builder &b, mlir::Value slot, int64_t firstPart, mlir::AffineExpr batch,
+                 mlir::AffineExpr row, mlir::AffineExpr column, mlir::ValueRange symbols) const;
 
   /// The rest is for an operand that needs scaling. A scale undoes that of one row.
   tile::SharedType scalePart(mlir::MLIRContext *context, int64_t rows) const;

@@ -12,7 +12,10 @@ namespace {
 /// A stage holds at most this many bytes of each query or key, which bounds a run of the sum too.
 constexpr int64_t kMostFeatureBytes = 512;
 /// For addresses, ring positions, loop counters and each row's scales.
-constexpr int64_t kSpareRegisters = 56;
+constexpr int64_t kSpareRegisters = 32;
+/// Of a query, and of a value, for three teams to be the default.
+constexpr int64_t kMostLeanBytes = 256;
+constexpr double kTimeWithThreeTeams = 0.93;
 /// The scales of a block's keys and values, as a ring rounds them up.
 constexpr int64_t kScaleBytes = 1024;
 
@@ -40,8 +43,10 @@ ChainedPlan::ChainedPlan(const KernelRegion &region, const FamilyOptions &option
   chooseTile(knobs);
   OutputOrder output = OutputOrder::of(region, chain.dims.rows, chain.dims.columns);
 
-  epilogue.emplace(region, output, TileOrder{tileRows(), crew.consumerWarps()}, tileColumns,
-                   crew.consumerRegisters(), knobs.flag("restage", !output.alongRows));
+  epilogue.emplace(
+      region, output,
+      TileOrder{.rows = kWarpgroupRows, .warps = crew.consumerWarps(), .teams = crew.warpgroups},
+      tileColumns, crew.consumerRegisters(), knobs.flag("restage", !output.alongRows));
   chooseRings(knobs);
 }
 
@@ -60,15 +65,28 @@ void ChainedPlan::chooseOperands(tile::Arithmetic arithmetic) {
   values.depth.shareGroup = 8;
 }
 
+/// A third team hides more arithmetic behind the products. It leaves few registers, and under a key
+/// limit makes the jobs too coarse.
+int64_t ChainedPlan::defaultRows() const {
+  const ProductDims &dims = chain.dims;
+  auto jobs = [&](int64_t rows) { return dims.batch.size() * ceilDiv(dims.rows.size(), rows); };
+  if (dims.rows.size() <= 64 || jobs(128) * 2 <= gpu.sms)
+    return 64;
+  bool isLean = !keyLimit && llvm::hasSingleElement(chain.weights->getOps<ReadOp>()) &&
+                keepsQueries() &&
+                std::max(dims.columns.size(), stageFeatures()) * valueBytes() <= kMostLeanBytes;
+  auto time = [&](int64_t rows) {
+    return static_cast<double>(ceilDiv(jobs(rows), gpu.sms) * rows);
+  };
+  return isLean && time(192) * kTimeWithThreeTeams < time(128) ? 192 : 128;
+}
+
 void ChainedPlan::chooseTile(KnobSet &knobs) {
   const ProductDims &dims = chain.dims;
-  const Depth &depth = queries.depth;
-  bool fillsCard = dims.batch.size() * ceilDiv(dims.rows.size(), 128) * 2 > gpu.sms;
-  int64_t rows = dims.rows.size() > 64 && fillsCard ? 128 : 64;
-  crew.warpgroups = knobs.integer("tile_rows", rows, {64, 128}) / kWarpgroupRows;
-  crew.occupancy = std::min(knobs.integer("occupancy", 2, {1, 2}), 2 / crew.warpgroups);
-  crew.turns = knobs.flag("turns", promotes());
-  crew.copiesScales = isScaled;
+  crew.inTeams = true;
+  crew.warpgroups = knobs.integer("tile_rows", defaultRows(), {64, 128, 192}) / kWarpgroupRows;
+  crew.occupancy =
+      std::min<int64_t>(knobs.integer("occupancy", 2, {1, 2}), crew.warpgroups > 1 ? 1 : 2);
 
   int64_t step = valuesByKey() ? values.depth.width : 16;
   int64_t most =
@@ -76,19 +94,25 @@ void ChainedPlan::chooseTile(KnobSet &knobs) {
   int64_t steps = ceilDiv(dims.columns.size(), step);
   tileColumns = ceilDiv(steps, ceilDiv(steps, most)) * step;
 
-  // One block's scores are held beside the terms of the block before.
-  int64_t valueBytes = depth.terms() * depth.termBytes();
   auto freeRegisters = [&] {
-    return crew.consumerRegisters() - kSpareRegisters - blockKeys / 2 - blockKeys * valueBytes / 8 -
-           tileColumns / (promotes() ? 1 : 2) - (featureStages() > 1 ? blockKeys / 2 : 0);
+    int64_t scores = blockKeys / 2;
+    int64_t terms = blockKeys * valueBytes() / 8;
+    int64_t sums = promotes() ? tileColumns / 2 : 0;
+    int64_t scales = isScaled ? scores : 0;
+    int64_t early = keepsQueries() ? 0 : scores;
+    int64_t block = overlaps ? scores + terms + sums + scales / 4
+                             : std::max({scores + scales, scores + terms / 2, terms + sums});
+    return crew.consumerRegisters() - kSpareRegisters - tileColumns / 2 - block - early;
   };
   blockKeys = knobs.integer("keys", promotes() ? 64 : 128, {32, 64, 128});
-  while (blockKeys > 32 && (freeRegisters() < -16 || blockKeys >= 2 * dims.depth.size()))
+  overlaps = knobs.flag("overlap", crew.warpgroups < 3 || freeRegisters() >= 0);
+  crew.turns = knobs.flag("turns", overlaps);
+  while (blockKeys > 32 && (freeRegisters() < 0 || blockKeys >= 2 * dims.depth.size()))
     blockKeys /= 2;
   if (!valuesByKey())
     values.depth.width = std::min(values.depth.width, blockKeys);
-  queriesInRegisters = knobs.flag("queries_in_registers", promotes()) && featureStages() == 1 &&
-                       freeRegisters() >= stageFeatures() * valueBytes / 8;
+  queriesInRegisters = knobs.flag("queries_in_registers", promotes()) && keepsQueries() &&
+                       freeRegisters() >= stageFeatures() * valueBytes() / 8 + (overlaps ? 16 : 0);
 }
 
 void ChainedPlan::chooseRings(KnobSet &knobs) {

@@ -18,10 +18,13 @@ struct ChainedPlan : KernelPlan {
   int64_t tileRows() const { return crew.warpgroups * kWarpgroupRows; }
   int64_t featureStages() const { return ceilDiv(queries.depth.lines(), featureLines); }
   int64_t stageFeatures() const { return featureLines * queries.depth.width; }
+  bool keepsQueries() const { return featureStages() == 1; }
+  int64_t termCount() const { return queries.depth.terms(); }
+  int64_t valueBytes() const { return termCount() * queries.depth.termBytes(); }
   /// Whether values lie as keys do, a row for each key. TF32 operands cannot be read transposed.
   bool valuesByKey() const { return queries.depth.termBytes() == 2; }
   /// Whether each block's products start afresh, and are then added to an f32 total.
-  bool promotes() const { return isScaled || queries.depth.terms() > 1; }
+  bool promotes() const { return isScaled || termCount() > 1; }
 
   llvm::SmallVector<mlir::Type> queryParts() const;
   llvm::SmallVector<mlir::Type> keyParts() const;
@@ -41,6 +44,8 @@ struct ChainedPlan : KernelPlan {
   int64_t tileColumns = 0;
   int64_t featureLines = 0;
   bool queriesInRegisters = false;
+  /// Whether a block's scores are multiplied beside the second product of the block before.
+  bool overlaps = true;
   int64_t querySlots = 2;
   int64_t ringDepth = 0;
   bool persistent = true;
@@ -48,6 +53,7 @@ struct ChainedPlan : KernelPlan {
 
 private:
   void chooseOperands(tile::Arithmetic arithmetic);
+  int64_t defaultRows() const;
   void chooseTile(KnobSet &knobs);
   void chooseRings(KnobSet &knobs);
 };

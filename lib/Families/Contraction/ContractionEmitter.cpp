@@ -190,12 +190,12 @@ private:
                    symbols);
       if (columns)
         columns->copy(b, columnsIn(slot), batch, firstColumn, firstLine(), symbols,
-                      plan.crew.cluster > 1);
+                      plan.multicasts);
       tile::PublishOp::create(b, slot);
       return Values();
     });
     if (columns)
-      vectors.send(b, tilePlace(), plan.order);
+      vectors.send(b, tilePlace());
   }
 
   /// Stage by stage, since each takes other registers.
@@ -210,7 +210,7 @@ private:
       operand.writeStage(columnsIn(slot), stage);
       tile::PublishOp::create(b, slot);
     }
-    vectors.send(b, place, plan.order);
+    vectors.send(b, place);
   }
 
   void copyWindow(Value part, AffineExpr line, ValueRange symbols) {
@@ -376,7 +376,7 @@ private:
     auto [scaled, factor] = scaleRows(b, piece.emitter.tileOf(output.value));
     ValueRange terms = tile::SplitOp::create(b, format.arithmetic, scaled).getResults();
 
-    MatrixView view = *plan.outputView();
+    MatrixView view = *MatrixView::of(plan.region, 0, plan.rows, plan.columns);
     AffineExpr rowStart = view.start.replaceDims(tilePlace().point) + piece.row * view.rowStride;
     Conditions inside{view.rows - 1 - piece.row, view.columns - 1 - piece.firstColumn};
     AffineExpr line =

@@ -231,6 +231,15 @@ private:
     return plan->streams && !plan->window && plan->columns.size() * copies <= 128;
   }
 
+  /// The knob is a lower limit, since the matrix must fit.
+  int64_t chooseCtasForWhole() {
+    int64_t needed = holdsMatrix ? ctasForWhole(plan->rows.size(), plan->columns.size()) : 1;
+    int64_t ctas = knobs.integer("cluster", needed, {1, 2, 3, 4, 5, 6, 7, 8},
+                                 {needed, std::min<int64_t>(needed > 1 ? needed + 1 : 1, 8)});
+    bool fits = options.gpu.residentClusters(static_cast<int>(ctas), 1) > 0;
+    return holdsMatrix && fits ? std::max(ctas, needed) : needed;
+  }
+
   void chooseTile() {
     Crew &crew = plan->crew;
     Depth &depth = plan->depth;
@@ -265,17 +274,20 @@ private:
       --(crew.occupancy > 1 ? crew.occupancy : blocks);
     plan->tileColumns = balancedColumns(
         plan->columns.size(), std::min(columns, columnsThatFit(blocks, depth.leastWidth())));
+    int64_t ctas = 1;
     if (whole != 0) {
       plan->tileColumns = balancedColumns(plan->columns.size(), 128);
       plan->splits = 1;
       crew.occupancy = 1;
       crew.warpgroups = 2;
-      blocks = holdsMatrix ? ceilToPowerOfTwo(ceilDiv(plan->rows.size(), 128)) : 1;
+      ctas = crew.cluster = chooseCtasForWhole();
+      blocks = holdsMatrix ? ceilToPowerOfTwo(ceilDiv(plan->rows.size(), 128 * ctas)) : 1;
     }
     while (depth.width > depth.leastWidth() &&
            columnsThatFit(blocks, depth.width) < plan->tileColumns)
       depth.width /= 2;
     plan->order = {blocks * crew.warpgroups * kWarpgroupRows, crew.consumerWarps()};
+    plan->order.ctas = ctas;
 
     // Each stage ends in a wait, and if it is scaled, in a promotion too.
     int64_t taps = plan->window ? plan->window->taps() : 1;
@@ -309,13 +321,13 @@ private:
     int64_t length = plan->linesPerStage * depth.width;
     int64_t padded = ceilDiv(depth.lines(), plan->linesPerStage) * length;
     // The ring may yet shorten a stage, down to one instruction's depth.
-    plan->evaluatesColumns = plan->streams && knobs.flag("evaluate", plan->batch.size() > 1) &&
-                             plan->window && plan->window->usesTma() && plan->window->taps() == 1 &&
-                             plan->splits == 1 && plan->otherRows.size() == 1 &&
-                             plan->rows.size() <= plan->order.rows && plan->crew.warpgroups == 2 &&
-                             plan->crew.occupancy == 1 && depth.leastWidth() == block &&
-                             padded <= 256 && plan->tileColumns % block == 0 &&
-                             padded * plan->tileColumns <= EvaluatedColumns::kMostValues;
+    plan->evaluatesColumns =
+        plan->streams && knobs.flag("evaluate", plan->batch.size() > 1) && plan->window &&
+        plan->window->usesTma() && plan->window->taps() == 1 && plan->splits == 1 &&
+        plan->otherRows.size() == 1 && plan->rows.size() <= plan->order.rows * plan->order.ctas &&
+        plan->crew.warpgroups == 2 && plan->crew.occupancy == 1 && depth.leastWidth() == block &&
+        padded <= 256 && plan->tileColumns % block == 0 &&
+        padded * plan->tileColumns <= EvaluatedColumns::kMostValues;
     plan->crew.evaluates = plan->evaluatesColumns;
   }
 
@@ -353,7 +365,8 @@ private:
     auto reserved = [&] {
       return others + SideVectors::sharedBytes(sent, plan->order.rows, plan->tileColumns);
     };
-    if (auto matrix = SideVectors::findMatrix(plan->region, plan->rows, plan->columns)) {
+    if (auto matrix =
+            SideVectors::findMatrix(plan->region, plan->rows, plan->columns, plan->tileColumns)) {
       sent.push_back(*matrix);
       if (reserved() + (plan->streams ? 3 : 4) * slotBytes(plan->slotParts()) >
           plan->crew.sharedBytes(options.gpu))
@@ -406,8 +419,10 @@ private:
     bool isWide = plan->tileColumns >= 128 && plan->columns.size() > plan->tileColumns;
     if (knobs.flag("multicast", isWide && rowTiles % 2 == 0) && rowTiles > 1 &&
         plan->tileColumns % 16 == 0 && crew.occupancy == 1 && options.gpu.sms > 1 &&
-        !plan->evaluatesColumns)
+        !plan->evaluatesColumns && crew.cluster == 1) {
       crew.cluster = 2;
+      plan->multicasts = true;
+    }
     crew.queues = knobs.flag("queue", plan->columns.size() <= plan->tileColumns);
   }
 
@@ -428,21 +443,13 @@ private:
 
 } // namespace
 
-std::optional<MatrixView> ContractionPlan::outputView() const {
-  const KernelRegion::Output &output = region.outputs()[0];
-  Value result = region.op()->getResult(0);
-  AffineExpr offset = linearize(output.map.getResults(), extentsOf(result), result.getContext());
-  return MatrixView::of(simplify(offset, Ranges::ofShape(extentsOf(output.value))),
-                        elementsOf(result), rows, columns);
-}
-
 bool ContractionPlan::storeSplit(SplitFormat &format) {
   int64_t length = columns.size();
   if (region.kind() != RegionKind::Contract || region.outputs().size() != 1 || splits != 1 ||
       directColumns || evaluatesColumns || format.rowLength % length != 0 ||
       length % format.group != 0 || tileColumns < format.group)
     return false;
-  std::optional<MatrixView> view = outputView();
+  std::optional<MatrixView> view = MatrixView::of(region, 0, rows, columns);
   if (!view || !view->rowsStartAtMultiplesOf(length))
     return false;
   format.rowLength = length;

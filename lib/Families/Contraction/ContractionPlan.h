@@ -28,8 +28,6 @@ struct ContractionPlan : KernelPlan {
   mlir::Type columnPart() const;
   /// The rows, if they pass through the ring, and then the columns, if they do.
   llvm::SmallVector<mlir::Type> slotParts() const;
-  /// Where the region's first output lies, if that is a matrix.
-  std::optional<MatrixView> outputView() const;
 
   const KernelRegion &region;
   Gpu gpu;
@@ -65,6 +63,7 @@ struct ContractionPlan : KernelPlan {
   /// Into how many jobs the summation is cut. A second kernel adds their sums up.
   int64_t splits = 1;
   bool persistent = true;
+  bool multicasts = false;
   std::optional<Epilogue> epilogue;
   /// Nothing if vectors are loaded from global memory.
   std::optional<llvm::SmallVector<SideVectors::Vector>> sideReads;

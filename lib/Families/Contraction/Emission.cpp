@@ -82,6 +82,13 @@ scf::ForOp emitLoop(Builder &b, int64_t trips, ValueRange initial, LoopBody body
   return emitLoop(b, begin, end, indexConstant(b, 1), initial, body);
 }
 
+void repeat(Builder &b, Value begin, Value end, function_ref<void(Value)> body) {
+  emitLoop(b, begin, end, indexConstant(b, 1), {}, [&](Value counter, ValueRange) {
+    body(counter);
+    return Values();
+  });
+}
+
 /// With a kernel that sets it to zero.
 static tile::BufferOp addCounter(TileProgram &program) {
   Builder &b = program.builder();
@@ -96,8 +103,15 @@ static tile::BufferOp addCounter(TileProgram &program) {
 }
 
 int64_t Crew::warps() const {
-  return consumerWarps() + (evaluates ? tile::kWarpgroupWarps : 0) +
+  return warpgroups * tile::kWarpgroupWarps + (evaluates ? tile::kWarpgroupWarps : 0) +
          (reallocates() ? tile::kWarpgroupWarps : producerWarps);
+}
+
+/// The producer of teams has several rings and loops. Three teams can spare no more.
+int64_t Crew::producerRegisters() const {
+  if (inTeams)
+    return warpgroups > 2 ? 32 : 40;
+  return producerWarps > 1 ? 56 : 24;
 }
 
 int64_t Crew::entryRegisters() const {
@@ -130,24 +144,26 @@ tile::KernelOp Crew::addKernel(TileProgram &program, StringRef purpose, int64_t 
   if (cluster > 1)
     kernel.setCluster(cluster);
   if (persistent)
-    kernel.setCtas(gpu.sms / cluster * cluster * occupancy);
+    kernel.setCtas(gpu.residentCtas(static_cast<int>(cluster), static_cast<int>(occupancy)));
   return kernel;
 }
 
 void Crew::emitRoles(Builder &b, function_ref<void()> consume, function_ref<void()> produce,
                      function_ref<void()> evaluate) const {
-  auto emitRole = [&](int64_t warps, int64_t registers, function_ref<void()> body) {
+  auto emitRole = [&](int64_t warps, int64_t registers, int64_t teams, function_ref<void()> body) {
     auto role =
         tile::RoleOp::create(b, warps, reallocates() ? std::optional(registers) : std::nullopt);
+    role.setTeams(teams);
     OpBuilder::InsertionGuard guard(b);
     b.setInsertionPointToStart(role.getBody());
     body();
     return role;
   };
-  emitRole(consumerWarps(), consumerRegisters(), consume).setTurns(turns && warpgroups > 1);
+  emitRole(consumerWarps(), consumerRegisters(), inTeams ? warpgroups : 1, consume)
+      .setTurns(turns && warpgroups > 1);
   if (evaluates)
-    emitRole(tile::kWarpgroupWarps, kEvaluatorRegisters, evaluate);
-  emitRole(producerWarps, producerRegisters(), produce);
+    emitRole(tile::kWarpgroupWarps, kEvaluatorRegisters, 1, evaluate);
+  emitRole(producerWarps, producerRegisters(), 1, produce);
 }
 
 } // namespace kix::contraction

@@ -31,16 +31,19 @@ using LoopBody = llvm::function_ref<Values(mlir::Value counter, mlir::ValueRange
 mlir::scf::ForOp emitLoop(Builder &b, mlir::Value begin, mlir::Value end, mlir::Value step,
                           mlir::ValueRange initial, LoopBody body);
 mlir::scf::ForOp emitLoop(Builder &b, int64_t trips, mlir::ValueRange initial, LoopBody body);
+/// A loop that carries nothing.
+void repeat(Builder &b, mlir::Value begin, mlir::Value end,
+            llvm::function_ref<void(mlir::Value counter)> body);
 
 /// A kernel of consumer warpgroups, fed by a producer.
 struct Crew {
   int64_t warpgroups = 2;
+  /// Whether each of them is a team, with tiles of its own.
+  bool inTeams = false;
   /// How many CTAs share an SM.
   int64_t occupancy = 1;
   /// One warp starts TMA copies. Copying by threads takes four.
   int64_t producerWarps = 1;
-  /// Whether a producer of one warp may copy a few values by threads, and needs registers for that.
-  bool copiesScales = false;
   /// Whether a further warpgroup evaluates an operand, beside two consumers.
   bool evaluates = false;
   /// Whether the warpgroups take turns at the tensor cores.
@@ -49,7 +52,8 @@ struct Crew {
   /// Whether persistent CTAs with many jobs each draw them from a counter, in order.
   bool queues = false;
 
-  int64_t consumerWarps() const { return warpgroups * tile::kWarpgroupWarps; }
+  /// The warps that hold one tile.
+  int64_t consumerWarps() const { return (inTeams ? 1 : warpgroups) * tile::kWarpgroupWarps; }
   int64_t consumerRegisters() const;
   /// The widest wgmma: ptxas wants its sums to fit the registers that the kernel starts with.
   int64_t mostColumns() const;
@@ -64,8 +68,8 @@ struct Crew {
 
 private:
   /// Whether the producer's registers are handed to the consumers.
-  bool reallocates() const { return warpgroups * occupancy == 2; }
-  int64_t producerRegisters() const { return producerWarps > 1 ? 56 : copiesScales ? 40 : 24; }
+  bool reallocates() const { return warpgroups * occupancy == 2 || (inTeams && warpgroups > 1); }
+  int64_t producerRegisters() const;
   int64_t warps() const;
   int64_t entryRegisters() const;
 };

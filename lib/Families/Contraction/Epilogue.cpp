@@ -1,6 +1,7 @@
 #include "Epilogue.h"
 
 #include "../Workload.h"
+#include "MatrixView.h"
 
 using namespace mlir;
 
@@ -98,7 +99,7 @@ Epilogue::Epilogue(const KernelRegion &region, OutputOrder output, TileOrder ord
                    int64_t registers, bool restage)
     : region(region), output(output), order(order), restage(restage) {
   if (FoldDemands::of(region.op()).whole != 0) {
-    this->restage = false;
+    restagesResults = std::exchange(this->restage, false) && !output.alongRows;
     pieceColumns = columns;
     return;
   }
@@ -106,7 +107,7 @@ Epilogue::Epilogue(const KernelRegion &region, OutputOrder output, TileOrder ord
   int64_t free = (registers - kSpareRegisters) * 4 - columns * sumsPerColumn;
   int64_t most = free * 4 / (quarterRegistersPerSum(region) * sumsPerColumn);
   if (restage)
-    most = std::min(most, kRestagedElements / order.rows);
+    most = std::min(most, kRestagedElements / (order.rows * order.teams));
   int64_t step = std::max<int64_t>(order.columnGroup, 8);
   pieceColumns = step;
   for (int64_t count = step; count <= most; count += restage ? count : step)
@@ -116,9 +117,12 @@ Epilogue::Epilogue(const KernelRegion &region, OutputOrder output, TileOrder ord
 
 int64_t Epilogue::sharedBytes() const {
   // The lowering pads by at most a quarter.
-  return (restage ? order.rows * pieceColumns * 5 : 0) +
-         EpilogueFolds::sharedBytes(region, std::max(pieceColumns, restage ? order.rows : 128),
-                                    order.warps);
+  return (restage ? order.teams * order.rows * pieceColumns * 5 : 0) +
+         (restagesResults ? stagedRows() * pieceColumns * 4 : 0) +
+         EpilogueFolds::sharedBytes(
+             region,
+             order.ctas > 1 ? pieceColumns : std::max(pieceColumns, restage ? order.rows : 128),
+             order.warps, order.ctas);
 }
 
 Value Epilogue::restaged(Builder &b, Value piece) const {
@@ -138,16 +142,74 @@ Value Epilogue::restaged(Builder &b, Value piece) const {
     piece = tile::RelabelOp::create(b, with(held), piece);
   }
 
-  // Each warpgroup keeps its rows, so that it need not wait for another.
-  int64_t groupRows = held.warps[1].step * 2;
+  // Each warpgroup keeps its rows, so that it need not wait for another. Where the runs lie along
+  // the columns, each warp does.
+  int warps = output.alongRows ? tile::kWarpgroupWarps : 1;
+  int64_t groupRows = held.warps[0].step * warps;
   int64_t run = output.alongRows ? groupRows : pieceColumns;
-  Layout runs = Layout::blocked(
-      {groupRows, pieceColumns}, output.alongRows ? ArrayRef<int>{0, 1} : ArrayRef<int>{1, 0},
-      std::min(output.vector, std::max<int64_t>(run / 8, 1)), tile::kWarpgroupWarps);
+  Layout runs = Layout::blocked({groupRows, pieceColumns},
+                                output.alongRows ? ArrayRef<int>{0, 1} : ArrayRef<int>{1, 0},
+                                std::min(output.vector, std::max<int64_t>(run / 8, 1)), warps);
   for (int64_t step = runs.block()[0]; step < groupRows; step *= 2)
     runs.registers.push_back({0, step});
-  llvm::append_range(runs.warps, llvm::drop_begin(held.warps, 2));
+  llvm::append_range(runs.warps, llvm::drop_begin(held.warps, runs.warps.size()));
   return tile::ConvertOp::create(b, with(runs), piece);
+}
+
+/// The only output of the sums' shape, if a tile of it is one run in memory.
+std::optional<size_t> Epilogue::findDenseOutput(const TilePlace &place) const {
+  ArrayRef<KernelRegion::Output> outputs = region.outputs();
+  auto isWide = [&](const KernelRegion::Output &one) {
+    return extentsOf(one.value) == extentsOf(region.mainOps().back()->getResult(0));
+  };
+  if (llvm::count_if(outputs, isWide) != 1 || place.columns.size() > pieceColumns)
+    return std::nullopt;
+  size_t number = llvm::find_if(outputs, isWide) - outputs.begin();
+  std::optional<MatrixView> view = MatrixView::of(region, number, place.rows, place.columns);
+  Type element = getElementTypeOrSelf(outputs[number].value);
+  return view && view->recut(1) && isa<FloatType>(element) && tile::bytesOf(element) <= 4
+             ? std::optional(number)
+             : std::nullopt;
+}
+
+void Epilogue::storeAsRun(TileProgram &program, Value results, size_t output,
+                          const TilePlace &place) const {
+  Builder &b = program.builder();
+  auto type = cast<RankedTensorType>(results.getType());
+  MatrixView view = *MatrixView::of(region, output, place.rows, place.columns);
+  MatrixView inVectors = *view.recut(16 / tile::bytesOf(type.getElementType()));
+  int64_t vector = inVectors.rowsStartAtMultiplesOf(inVectors.columns) ? inVectors.columns : 1;
+  int64_t length = stagedRows() * view.columns;
+  int64_t block = vector * order.warps * tile::kWarpSize;
+  SmallVector<int64_t> shape{ceilDiv(length, block) * block};
+  RankedTensorType runType =
+      tile::tileType(shape, type.getElementType(),
+                     Layout::blocked(shape, {0}, vector, static_cast<int>(order.warps)));
+
+  AffineExpr zero = b.getAffineConstantExpr(0);
+  AffineExpr along = b.getAffineDimExpr(0);
+  AffineExpr column = order.column(b.getAffineDimExpr(2));
+  AffineMap toStage = AffineMap::get(
+      3, 0, {zero, order.row(b.getAffineDimExpr(1)) * view.columns + column}, b.getContext());
+  auto maskOf = [&](AffineExpr condition, unsigned dims) {
+    return IntegerSetAttr::get(toIntegerSet({condition}, dims, 0));
+  };
+  Value stored = region.op()->getResult(output);
+  for (int64_t top = 0; top < order.rows; top += stagedRows()) {
+    Value rows = tile::ExtractOp::create(b, type.clone({stagedRows(), type.getDimSize(1)}), results,
+                                         ArrayRef<int64_t>{top, 0});
+    Value staged = tile::StageOp::create(
+        b, tile::SharedType::get(b.getContext(), 1, length, type.getElementType(), 0), rows,
+        toStage, maskOf(view.columns - 1 - column, 3));
+    Value run = tile::ReadOp::create(b, runType, staged,
+                                     AffineMap::get(1, 0, {zero, along}, b.getContext()),
+                                     ValueRange(), maskOf(length - 1 - along, 1));
+    AffineExpr inMatrix = (place.firstRow + top) * view.columns + along;
+    ElementEmitter(program, {runType, {}, place.symbols})
+        .store(run, region.outputs()[output].buffer,
+               delinearize(view.start.replaceDims(place.point) + inMatrix, extentsOf(stored)),
+               {length - 1 - along, view.rows * view.columns - 1 - inMatrix});
+  }
 }
 
 void Epilogue::emit(TileProgram &program, Value sums, const TilePlace &place, Scale scale,
@@ -188,10 +250,15 @@ void Epilogue::emit(TileProgram &program, Value sums, const TilePlace &place, Sc
     auto cutOf = [](const DimGroup &group, AffineExpr start, int64_t step) {
       return Cut{setOf(group.dims), ceilDiv(group.size(), step), start.floorDiv(step)};
     };
-    folds->finish(placement, piece,
-                  {cutOf(place.rows, place.firstRow, order.rows),
-                   cutOf(place.columns, place.firstColumn + first, pieceColumns)},
-                  /*storesWide=*/true, prepare);
+    Cut rows = cutOf(place.rows, place.firstRow, order.rows);
+    if (order.ctas > 1)
+      rows = {rows.dims, order.ctas, rows.number, /*inCluster=*/true};
+    std::optional<size_t> dense = restagesResults ? findDenseOutput(place) : std::nullopt;
+    Values wide = folds->finish(
+        placement, piece, {rows, cutOf(place.columns, place.firstColumn + first, pieceColumns)},
+        /*storesWide=*/!dense, prepare);
+    if (dense)
+      storeAsRun(program, wide[0], *dense, place);
   }
 }
 

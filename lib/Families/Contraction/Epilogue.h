@@ -24,6 +24,10 @@ struct TileOrder {
   int64_t warps = 0;
   bool gathersRows = false;
   int64_t columnGroup = 0;
+  /// How many such tiles a CTA works on at once.
+  int64_t teams = 1;
+  /// How many CTAs, with tiles one below the other, finish the folds together.
+  int64_t ctas = 1;
 
   mlir::AffineExpr row(mlir::AffineExpr coordinate) const;
   mlir::AffineExpr column(mlir::AffineExpr coordinate) const;
@@ -61,11 +65,18 @@ public:
 
 private:
   mlir::Value restaged(Builder &b, mlir::Value piece) const;
+  /// The rows that pass through shared memory together, where results do.
+  int64_t stagedRows() const { return std::min(order.rows, 32 * order.warps); }
+  std::optional<size_t> findDenseOutput(const TilePlace &place) const;
+  void storeAsRun(TileProgram &program, mlir::Value results, size_t output,
+                  const TilePlace &place) const;
 
   const KernelRegion &region;
   OutputOrder output;
   TileOrder order;
   bool restage;
+  /// Whole folds need the sums as they lie, so there the results are restaged instead.
+  bool restagesResults = false;
   int64_t pieceColumns = 0;
   /// Made with the first tile, and shared by all roles.
   mutable std::optional<EpilogueFolds> folds;

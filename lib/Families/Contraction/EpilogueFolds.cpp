@@ -22,6 +22,7 @@ constexpr int64_t kRoomyColumns = 128;
 constexpr int64_t kMostWholeRows = 512;
 constexpr int64_t kMostWholeColumns = 64;
 constexpr int64_t kMostWholeSums = 16384;
+constexpr int64_t kMostWholeCtas = 8;
 /// Beside a longer sum, a pass over the result costs little, and the free choice of tiles counts.
 constexpr int64_t kLongDepth = 1024;
 constexpr int64_t kShortDepth = 256;
@@ -48,7 +49,7 @@ SmallVector<Cut> cutsAlong(DimSet dims, ArrayRef<Cut> cuts, ArrayRef<int64_t> fr
                            ArrayRef<AffineExpr> indices) {
   SmallVector<Cut> along;
   for (const Cut &cut : cuts) {
-    if ((cut.dims & dims) != 0)
+    if ((cut.dims & dims) != 0 && !cut.inCluster)
       along.push_back(cut);
     dims &= ~cut.dims;
   }
@@ -97,17 +98,51 @@ struct View {
   }
 };
 
-/// Folds the terms of one tile. Moments give the mean, the squared deviations' sum and the count.
-Tiles foldTile(ImplicitLocOpBuilder &b, FoldOp fold, View &from, View &to) {
+/// Reduces along the first dimension, through the tiles of all the cluster's CTAs.
+Value reduceInCluster(ImplicitLocOpBuilder &b, tile::Combiner combiner, Value terms, int64_t ctas) {
+  auto type = cast<RankedTensorType>(terms.getType());
+  const int64_t first[] = {0};
+  // A relabelled tile has a row for each warp, and in front of that the warp's own rows.
+  tile::Layout layout = tile::layoutOf(type);
+  int64_t warps = layout.warpCount();
+  tile::Layout byWarp{3, layout.registers, layout.lanes};
+  int64_t ownRows = 1;
+  for (tile::Basis &basis : llvm::concat<tile::Basis>(byWarp.registers, byWarp.lanes))
+    if (basis.step != 0)
+      basis = basis.dim == 0 ? tile::Basis{0, std::exchange(ownRows, ownRows * 2)}
+                             : tile::Basis{2, basis.step};
+  for (int64_t step = 1; step < warps; step *= 2)
+    byWarp.warps.push_back({1, step});
+  SmallVector<int64_t> shape{type.getDimSize(0) / warps, warps, type.getDimSize(1)};
+  Value own =
+      tile::RelabelOp::create(b, tile::tileType(shape, type.getElementType(), byWarp), terms);
+  own = tile::ReduceOp::create(b, combiner, own, first);
+
+  // The lanes that hold copies share the work of combining.
+  tile::Layout inEachWarp = tile::layoutOf(own.getType()).without({1});
+  int64_t shared = 1;
+  for (tile::Basis &basis : inEachWarp.lanes)
+    if (basis.step == 0 && shared < warps)
+      basis = {1, std::exchange(shared, shared * 2)};
+  Type joined = tile::tileType({1, warps * ctas, shape[2]}, type.getElementType(), inEachWarp);
+  Value all = tile::ExchangeOp::create(b, joined, own, 1, FlatSymbolRefAttr(), Value());
+  all = tile::ReduceOp::create(b, combiner, all, ArrayRef<int64_t>{1});
+  return tile::RelabelOp::create(b, tile::reducedType(type, first), all);
+}
+
+/// Folds the terms of one tile, or of one in each of `ctas`. Moments give the mean, the squared
+/// deviations' sum and the count.
+Tiles foldTile(ImplicitLocOpBuilder &b, FoldOp fold, View &from, View &to, int64_t ctas) {
   auto dims = llvm::filter_to_vector(
       to.reduced, [&](int64_t dim) { return !llvm::is_contained(from.reduced, dim); });
   Value terms = from.emitter.evaluate(fold.getBody())[0];
   Type element = getElementTypeOrSelf(terms);
   auto reduce = [&](Combiner combiner, Value tile) -> Value {
     tile = from.emitter.valueUnless(tile, from.exists, identityOf(combiner, element));
-    if (dims.empty())
-      return tile;
-    return tile::ReduceOp::create(b, toTileCombiner(combiner), tile, dims);
+    bool crossesCtas = ctas > 1 && llvm::is_contained(dims, 0);
+    if (ArrayRef<int64_t> own = ArrayRef(dims).drop_front(crossesCtas ? 1 : 0); !own.empty())
+      tile = tile::ReduceOp::create(b, toTileCombiner(combiner), tile, own);
+    return crossesCtas ? reduceInCluster(b, toTileCombiner(combiner), tile, ctas) : tile;
   };
   if (fold.getCombiner() != Combiner::Moments)
     return {reduce(fold.getCombiner(), terms)};
@@ -179,10 +214,21 @@ DimSet setOf(ArrayRef<unsigned> dims) {
   return set;
 }
 
-int64_t EpilogueFolds::sharedBytes(const KernelRegion &region, int64_t kept, int64_t warps) {
+int64_t ctasForWhole(int64_t rows, int64_t columns) {
+  auto fitting =
+      static_cast<int64_t>(std::bit_floor<uint64_t>(kMostWholeSums / (ceilDiv(columns, 16) * 16)));
+  return ceilDiv(rows, std::min(fitting, kMostWholeRows));
+}
+
+int64_t EpilogueFolds::sharedBytes(const KernelRegion &region, int64_t kept, int64_t warps,
+                                   int64_t ctas) {
   int64_t bytes = 0;
-  for (FoldOp fold : region.op().getOps<FoldOp>())
-    bytes += kept * warps * elementBytesOf(fold.getResult(0));
+  for (FoldOp fold : region.op().getOps<FoldOp>()) {
+    // Each exchange has two sides of its own, and moments take three.
+    int64_t exchanges = fold.getCombiner() == Combiner::Moments ? 3 : 1;
+    int64_t copies = ctas > 1 && !fold.getInlined() ? 2 * ctas * exchanges : 1;
+    bytes += kept * warps * copies * elementBytesOf(fold.getResult(0));
+  }
   return bytes;
 }
 
@@ -251,6 +297,13 @@ SmallVector<Value> EpilogueFolds::finish(const Placement &placement, Value sums,
   if (prepare)
     prepare(views.at(0).emitter);
 
+  const Cut *shared = llvm::find_if(cuts, [](const Cut &cut) { return cut.inCluster; });
+  int64_t ctas = shared == cuts.end() ? 1 : shared->count;
+  // What the cluster has folded, all its CTAs know, and the first stores.
+  auto storesIf = [&](DimSet lacks) {
+    return ctas > 1 && (shared->dims & lacks) != 0 ? Conditions{-shared->number} : Conditions();
+  };
+
   SmallVector<std::pair<FoldOp, Tiles>> unfinished;
   for (Operation *op : ops) {
     DimSet lacks = lackedBy(region, op->getResult(0));
@@ -261,7 +314,7 @@ SmallVector<Value> EpilogueFolds::finish(const Placement &placement, Value sums,
         define(op->getResult(0), view.emitter.tileOf(op->getResult(0)));
       continue;
     }
-    Tiles folded = foldTile(b, fold, views.at(lacks & ~longDimsOf(fold.getExtents())), view);
+    Tiles folded = foldTile(b, fold, views.at(lacks & ~longDimsOf(fold.getExtents())), view, ctas);
     if (late.contains(fold)) {
       unfinished.emplace_back(fold, folded);
       continue;
@@ -282,6 +335,7 @@ SmallVector<Value> EpilogueFolds::finish(const Placement &placement, Value sums,
         linearize(view.placement.indices, extentsOf(fold.getResult(0)), b.getContext());
     Conditions exists = insideShape(numbers, countsOf(along));
     exists.append(view.exists);
+    exists.append(storesIf(lacks));
     for (auto [tile, buffer] : llvm::zip(folded, parts[fold]))
       view.emitter.store(tile, FlatSymbolRefAttr::get(buffer.getSymNameAttr()),
                          {row, linearize(numbers, countsOf(along), b.getContext())}, exists);
@@ -292,7 +346,7 @@ SmallVector<Value> EpilogueFolds::finish(const Placement &placement, Value sums,
     if (lacks == 0 && !storesWide)
       wide.push_back(views.at(0).emitter.tileOf(output.value));
     else if (!late.contains(output.value.getDefiningOp()))
-      views.at(lacks).emitter.store(output);
+      views.at(lacks).emitter.store(output, storesIf(lacks));
   }
   return wide;
 }
@@ -327,9 +381,10 @@ kix::Fit kix::fitFolds(ContractOp contract, const FoldDemands &demands, const Gp
     jobs *= ceilDiv(wide.size(), 64);
   else if (demands.whole == wideSet && wide.size() <= kRoomyColumns)
     jobs *= ceilDiv(narrow.size(), 64);
-  else if (wide.size() > kMostWholeRows || narrow.size() > kMostWholeColumns ||
-           std::max<int64_t>(ceilToPowerOfTwo(wide.size()), 128) * ceilDiv(narrow.size(), 16) * 16 >
-               kMostWholeSums)
+  else if (narrow.size() > kMostWholeColumns)
+    return Fit::None;
+  else if (int64_t ctas = ctasForWhole(wide.size(), narrow.size());
+           ctas > kMostWholeCtas || gpu.residentClusters(static_cast<int>(ctas), 1) == 0)
     return Fit::None;
   return jobs * 2 >= gpu.sms || dims.depth.size() <= kShortDepth ? fit : Fit::Poor;
 }

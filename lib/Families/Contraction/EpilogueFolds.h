@@ -19,7 +19,13 @@ struct Cut {
   int64_t count = 1;
   /// Which of them this tile is, from the placement's symbols and kept coordinates.
   mlir::AffineExpr number;
+  /// Whether they are the CTAs of a cluster, which finish folds together. Only the first dimension
+  /// of a tile can be cut so, and the warps must lie along it.
+  bool inCluster = false;
 };
+
+/// The fewest CTAs whose registers hold all of a matrix.
+int64_t ctasForWhole(int64_t rows, int64_t columns);
 
 /// One for each kernel.
 class EpilogueFolds {
@@ -35,9 +41,10 @@ public:
   finish(const Placement &placement, mlir::Value sums, llvm::ArrayRef<Cut> cuts,
          bool storesWide = true, llvm::function_ref<void(ElementEmitter &)> prepare = nullptr);
 
-  /// A bound on what the folds of the region, inlined ones too, exchange between `warps` warps, if
-  /// that many values of a tile are kept.
-  static int64_t sharedBytes(const KernelRegion &region, int64_t kept, int64_t warps);
+  /// A bound on what the folds of the region, inlined ones too, exchange between `warps` warps of
+  /// `ctas` CTAs, if that many values of a tile are kept.
+  static int64_t sharedBytes(const KernelRegion &region, int64_t kept, int64_t warps,
+                             int64_t ctas = 1);
 
 private:
   /// Adds the buffers of parts, and after the current kernel those that merge them.

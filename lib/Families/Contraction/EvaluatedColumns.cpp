@@ -1,5 +1,6 @@
 #include "EvaluatedColumns.h"
 
+#include "../Workload.h"
 #include "Packing.h"
 
 #include "mlir/Dialect/Math/IR/Math.h"
@@ -10,15 +11,29 @@ namespace kix::contraction {
 
 static const int64_t kAlongDepth[] = {0};
 
-RankedTensorType EvaluatedColumns::typeWith(int64_t depth) const {
+/// A fold along the columns may have a few more terms than they do, as after a slice. In a tile of
+/// its width, the operand and the fold share their loads and arithmetic.
+static int64_t widthWithFolds(const ContractionPlan &plan) {
+  int64_t width = plan.tileColumns;
+  for (ReadOp read : plan.columnOperand->getOps<ReadOp>()) {
+    auto fold = read.getSource().getDefiningOp<FoldOp>();
+    bool isAlongColumns = llvm::none_of(
+        plan.columns.dims, [&](unsigned dim) { return read.getMap().isFunctionOfDim(dim); });
+    if (fold && isAlongColumns && productOf(fold.getExtents()) <= 2 * plan.tileColumns)
+      width = std::max(width, productOf(fold.getExtents()));
+  }
+  return ceilDiv(width, EvaluatedColumns::kBlock) * EvaluatedColumns::kBlock;
+}
+
+RankedTensorType EvaluatedColumns::typeWith(int64_t depth, int64_t columns) const {
   // A warp has whole rows, so that folds along the columns, as in a softmax, need only shuffles.
   tile::Layout layout{2, {{1, 1}}, {{1, 2}, {1, 4}, {1, 8}, {0, 1}, {0, 2}}, {{0, 4}, {0, 8}}};
-  return tile::tileType({depth, plan.tileColumns}, b.getF32Type(), layout);
+  return tile::tileType({depth, columns}, b.getF32Type(), layout);
 }
 
 Indices EvaluatedColumns::pointOfColumns() const {
   Indices indices = place.point;
-  plan.columns.place(indices, place.firstColumn + plan.order.column(b.getAffineDimExpr(1)));
+  plan.columns.place(indices, place.firstColumn + b.getAffineDimExpr(1));
   return indices;
 }
 
@@ -26,12 +41,15 @@ EvaluatedColumns::EvaluatedColumns(const ContractionPlan &plan, TileProgram &pro
                                    const TilePlace &place)
     : plan(plan), program(program), b(program.builder()), place(place) {
   const Depth &depth = plan.depth;
-  RankedTensorType type = typeWith(plan.stagesPerTile() * plan.linesPerStage * depth.width);
+  int64_t length = plan.stagesPerTile() * plan.linesPerStage * depth.width;
+  RankedTensorType type = typeWith(length, plan.tileColumns);
+  wideType = typeWith(length, widthWithFolds(plan));
   AffineExpr along = b.getAffineDimExpr(0);
   Indices indices = pointOfColumns();
   AffineExpr exists = depth.place(indices, along.floorDiv(depth.width), along % depth.width);
-  ElementEmitter emitter(program, {type, indices, place.symbols});
-  Value values = emitter.zeroUnless(emitter.evaluate(*plan.columnOperand)[0], exists);
+  ElementEmitter emitter(program, {wideType, indices, place.symbols});
+  Value values = extractColumns(
+      b, emitter.zeroUnless(emitter.evaluate(*plan.columnOperand)[0], exists), 0, plan.tileColumns);
   if (needsScaling(depth.arithmetic, getElementTypeOrSelf(values))) {
     Value scale;
     std::tie(scale, inverses) =
@@ -43,13 +61,13 @@ EvaluatedColumns::EvaluatedColumns(const ContractionPlan &plan, TileProgram &pro
 }
 
 Value EvaluatedColumns::evaluate(ReadOp read) const {
-  Value copies =
-      ElementEmitter(program, {typeWith(kBlock), pointOfColumns(), place.symbols}).tileOf(read);
-  if (auto broadcast = copies.getDefiningOp<tile::BroadcastOp>();
-      broadcast &&
-      broadcast.getSource().getType() == tile::reducedType(copies.getType(), kAlongDepth))
-    return broadcast.getSource();
-  return tile::ReduceOp::create(b, tile::Combiner::Max, copies, kAlongDepth);
+  Value copies = ElementEmitter(program, {wideType, pointOfColumns(), place.symbols}).tileOf(read);
+  auto broadcast = copies.getDefiningOp<tile::BroadcastOp>();
+  bool isRow = broadcast &&
+               broadcast.getSource().getType() == tile::reducedType(copies.getType(), kAlongDepth);
+  Value row = isRow ? Value(broadcast.getSource())
+                    : tile::ReduceOp::create(b, tile::Combiner::Max, copies, kAlongDepth);
+  return extractColumns(b, row, 0, plan.tileColumns);
 }
 
 void EvaluatedColumns::writeStage(Value part, int64_t stage) const {
@@ -57,12 +75,12 @@ void EvaluatedColumns::writeStage(Value part, int64_t stage) const {
   int64_t length = plan.linesPerStage * width;
   AffineExpr along = b.getAffineDimExpr(0);
   for (auto [number, term] : llvm::enumerate(terms)) {
-    Type type = tile::withElement(typeWith(length), getElementTypeOrSelf(term));
+    Type type = tile::withElement(typeWith(length, plan.tileColumns), getElementTypeOrSelf(term));
     Value piece = tile::ExtractOp::create(b, type, term, ArrayRef<int64_t>{stage * length, 0});
     AffineExpr column =
         (along.floorDiv(width) * std::ssize(terms) + number) * width + along % width;
-    tile::WriteOp::create(b, piece, part,
-                          AffineMap::get(2, 0, {b.getAffineDimExpr(1), column}, b.getContext()),
+    AffineExpr row = scatterShares(b.getAffineDimExpr(1), 2, plan.order.columnGroup);
+    tile::WriteOp::create(b, piece, part, AffineMap::get(2, 0, {row, column}, b.getContext()),
                           ValueRange());
   }
 }

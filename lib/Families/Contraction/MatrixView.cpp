@@ -47,8 +47,17 @@ std::optional<MatrixView> MatrixView::of(AffineExpr offset, int64_t elements, co
   return MatrixView{rest.toExpr(context), rows.size(), *rowStride, columns.size(), elements};
 }
 
-std::optional<MatrixView> MatrixView::of(ReadOp read, const DimGroup &rows,
-                                         const DimGroup &columns) {
+std::optional<MatrixView> MatrixView::of(const KernelRegion &region, size_t output,
+                                         const DimGroup &rows, const DimGroup &columns) {
+  const KernelRegion::Output &stored = region.outputs()[output];
+  Value result = region.op()->getResult(output);
+  AffineExpr offset = linearize(stored.map.getResults(), extentsOf(result), result.getContext());
+  return of(simplify(offset, Ranges::ofShape(extentsOf(stored.value))), elementsOf(result), rows,
+            columns);
+}
+
+std::optional<MatrixView> MatrixView::ofAnyAlignment(ReadOp read, const DimGroup &rows,
+                                                     const DimGroup &columns) {
   if (!read)
     return std::nullopt;
   Ranges ranges = Ranges::ofShape(iterationShapeOf(*read->getParentRegion()));
@@ -57,9 +66,13 @@ std::optional<MatrixView> MatrixView::of(ReadOp read, const DimGroup &rows,
   std::optional<Conditions> open = simplifyConditions(insideShape(indices, shape), ranges);
   if (!open || !open->empty())
     return std::nullopt;
-  std::optional<MatrixView> view =
-      of(simplify(linearize(indices, shape, read.getContext()), ranges), productOf(shape), rows,
-         columns);
+  return of(simplify(linearize(indices, shape, read.getContext()), ranges), productOf(shape), rows,
+            columns);
+}
+
+std::optional<MatrixView> MatrixView::of(ReadOp read, const DimGroup &rows,
+                                         const DimGroup &columns) {
+  std::optional<MatrixView> view = ofAnyAlignment(read, rows, columns);
   return view && view->suitsTma(elementBytesOf(read.getSource())) ? view : std::nullopt;
 }
 
@@ -77,6 +90,13 @@ bool MatrixView::rowsStartAtMultiplesOf(int64_t count) const {
 bool MatrixView::suitsTma(int64_t elementBytes) const {
   return rowsStartAtMultiplesOf(16 / elementBytes) && elements <= kLongestStride &&
          std::max({elements / startStep(), rows, columns}) < INT32_MAX / 2;
+}
+
+std::optional<MatrixView> MatrixView::recut(int64_t most) const {
+  if (rowStride != columns)
+    return std::nullopt;
+  int64_t width = std::gcd(rows * columns, most);
+  return MatrixView{start, rows * columns / width, width, width, elements};
 }
 
 MatrixView MatrixView::stretched(int64_t factor) const {

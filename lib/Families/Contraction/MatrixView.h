@@ -20,11 +20,19 @@ struct MatrixView {
   /// `offset` is an expression of the iteration indices, within a buffer of `elements`.
   static std::optional<MatrixView> of(mlir::AffineExpr offset, int64_t elements,
                                       const DimGroup &rows, const DimGroup &columns);
+  /// Where a region's output lies.
+  static std::optional<MatrixView> of(const KernelRegion &region, size_t output,
+                                      const DimGroup &rows, const DimGroup &columns);
+  /// Nothing if the read may leave its tensor.
+  static std::optional<MatrixView> ofAnyAlignment(ReadOp read, const DimGroup &rows,
+                                                  const DimGroup &columns);
   /// Nothing if the read may leave its tensor, or if TMA cannot copy the matrix.
   static std::optional<MatrixView> of(ReadOp read, const DimGroup &rows, const DimGroup &columns);
 
   bool rowsStartAtMultiplesOf(int64_t count) const;
   bool suitsTma(int64_t elementBytes) const;
+  /// If its rows lie end to end, the same elements in rows of up to `most`, a power of two.
+  std::optional<MatrixView> recut(int64_t most) const;
   /// The same matrix, once each element takes the room of `factor`.
   MatrixView stretched(int64_t factor) const;
 

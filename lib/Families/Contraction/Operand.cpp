@@ -58,6 +58,14 @@ AffineExpr gatherShares(AffineExpr position, int64_t adjacent, int64_t group) {
   return position.floorDiv(group) * group + thread * (group / 4) + inShare;
 }
 
+AffineExpr scatterShares(AffineExpr position, int64_t adjacent, int64_t group) {
+  int64_t turn = 4 * adjacent;
+  if (group <= turn)
+    return position;
+  return position.floorDiv(group) * group + position.floorDiv(adjacent) % (group / turn) * turn +
+         position.floorDiv(group / 4) % 4 * adjacent + position % adjacent;
+}
+
 Depth Depth::of(Arithmetic arithmetic, const DimGroup &inner) {
   Depth depth{arithmetic, inner};
   depth.width = kWidestLineBytes / (depth.terms() * depth.termBytes());

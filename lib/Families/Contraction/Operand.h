@@ -36,6 +36,8 @@ Indices originOf(mlir::Region &body);
 /// Where the tensor cores' index `position` lies, if each thread's share of every `group` positions
 /// is made one run. They give four threads `adjacent` positions in turn.
 mlir::AffineExpr gatherShares(mlir::AffineExpr position, int64_t adjacent, int64_t group);
+/// Its inverse.
+mlir::AffineExpr scatterShares(mlir::AffineExpr position, int64_t adjacent, int64_t group);
 
 /// The summation, cut into *lines*. A line is `width` values of the `inner` dimensions at one point
 /// of the `outer` ones. Packed, it holds their high terms and then their low ones, and is one

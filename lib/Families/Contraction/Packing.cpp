@@ -46,8 +46,8 @@ public:
       perRow(inverse).store(inverse, SymbolRefAttr::get(scales), {batch, row}, -place);
       values = multiply(b, values, tile::BroadcastOp::create(b, storeType, scale));
     }
-    storeLines(program, emitter, lines, source.depth, values, batch, packedRow(), line(),
-               b.getAffineDimExpr(2));
+    storeLines(program, emitter, lines, source.depth, values, batch,
+               scatterShares(row, 2, source.rowGroup), line(), b.getAffineDimExpr(2));
   }
 
 private:
@@ -130,15 +130,6 @@ private:
   }
 
   AffineExpr line() { return b.getAffineSymbolExpr(1) * shape[1] + b.getAffineDimExpr(1); }
-
-  /// The inverse of gatherShares.
-  AffineExpr packedRow() {
-    int64_t group = source.rowGroup;
-    if (group <= 8)
-      return row;
-    return row.floorDiv(group) * group + row.floorDiv(2) % (group / 8) * 8 +
-           row.floorDiv(group / 4) % 4 * 2 + row % 2;
-  }
 
   ElementEmitter perRow(Value column) {
     return ElementEmitter(program, {cast<RankedTensorType>(column.getType()), {}, {job}});

@@ -50,12 +50,21 @@ SmallVector<SideVectors::Vector> SideVectors::findReads(const KernelRegion &regi
   return found;
 }
 
-std::optional<SideVectors::Vector>
-SideVectors::findMatrix(const KernelRegion &region, const DimGroup &rows, const DimGroup &columns) {
-  for (ReadOp read : readsOfEpilogue(region))
-    if (!isInternal(read) && follows(read, rows) && follows(read, columns))
-      if (std::optional<MatrixView> view = MatrixView::of(read, rows, columns))
-        return Vector{.view = view, .read = read, .isMatrix = true};
+std::optional<SideVectors::Vector> SideVectors::findMatrix(const KernelRegion &region,
+                                                           const DimGroup &rows,
+                                                           const DimGroup &columns,
+                                                           int64_t tileColumns) {
+  for (ReadOp read : readsOfEpilogue(region)) {
+    if (isInternal(read) || !follows(read, rows) || !follows(read, columns))
+      continue;
+    std::optional<MatrixView> view = MatrixView::ofAnyAlignment(read, rows, columns);
+    if (view && view->suitsTma(4))
+      return Vector{.view = view, .read = read, .isMatrix = true};
+    // Every tile starts on a multiple of its height.
+    view = view && columns.size() <= tileColumns ? view->recut(kWarpgroupRows) : std::nullopt;
+    if (view && view->columns >= kPanelColumns && view->suitsTma(4))
+      return Vector{.view = view, .read = read, .isMatrix = true, .pitch = columns.size()};
+  }
   return std::nullopt;
 }
 
@@ -75,18 +84,25 @@ bool SideVectors::add(const Vector &vector) {
   return true;
 }
 
+tile::SharedType SideVectors::partFor(Builder &b, const Vector &vector) const {
+  auto matrix = [&](int64_t height, int64_t width, int64_t swizzle) {
+    return tile::SharedType::get(b.getContext(), height, width, b.getF32Type(), swizzle);
+  };
+  if (!vector.isMatrix)
+    return matrix(1, vector.alongRows ? rows : columns, 0);
+  if (vector.pitch == 0)
+    return matrix(rows, ceilDiv(columns, kPanelColumns) * kPanelColumns, kPanelColumns * 4);
+  // The last row's spare columns are read too, and the boxes are equal.
+  int64_t height = ceilDiv((rows - 1) * vector.pitch + columns, vector.view->columns);
+  int64_t boxes = ceilDiv(height, kLongestBox);
+  return matrix(ceilDiv(height, boxes) * boxes, vector.view->columns, 0);
+}
+
 void SideVectors::declareRing(Builder &b) {
-  if (vectors.empty())
-    return;
-  ring =
-      addRing(b, slotsFor(vectors), llvm::map_to_vector(vectors, [&](const Vector &vector) -> Type {
-                if (vector.isMatrix)
-                  return tile::SharedType::get(b.getContext(), rows,
-                                               ceilDiv(columns, kPanelColumns) * kPanelColumns,
-                                               b.getF32Type(), kPanelColumns * 4);
-                return tile::SharedType::get(b.getContext(), 1, vector.alongRows ? rows : columns,
-                                             b.getF32Type(), 0);
-              }));
+  if (!vectors.empty())
+    ring = addRing(b, slotsFor(vectors), llvm::map_to_vector(vectors, [&](const Vector &vector) {
+                     return Type(partFor(b, vector));
+                   }));
 }
 
 void SideVectors::prepare(function_ref<Value(const Vector &)> compute) {
@@ -94,24 +110,27 @@ void SideVectors::prepare(function_ref<Value(const Vector &)> compute) {
       vectors, [&](const Vector &vector) { return vector.view ? Value() : compute(vector); });
 }
 
-void SideVectors::send(Builder &b, const TilePlace &place, const TileOrder &order) const {
+void SideVectors::send(Builder &b, const TilePlace &place) const {
   if (!ring)
     return;
   Value free = tile::AcquireOp::create(b, ring, nullptr);
   AffineExpr zero = b.getAffineConstantExpr(0);
   for (auto [index, vector] : llvm::enumerate(vectors)) {
     Value part = partOf(b, free, static_cast<int64_t>(index));
-    if (vector.isMatrix)
+    if (vector.pitch != 0)
+      vector.view->copy(b, vector.buffer, part, place.point,
+                        (place.firstRow * vector.pitch).floorDiv(vector.view->columns), zero,
+                        place.symbols);
+    else if (vector.isMatrix)
       vector.view->copy(b, vector.buffer, part, place.point, place.firstRow, place.firstColumn,
                         place.symbols);
     else if (vector.view)
       vector.view->copyPanel(b, vector.buffer, part, place.point, zero,
                              vector.alongRows ? place.firstRow : place.firstColumn, place.symbols);
     else
-      tile::WriteOp::create(
-          b, computed[index], part,
-          AffineMap::get(2, 0, {zero, order.column(b.getAffineDimExpr(1))}, b.getContext()),
-          ValueRange());
+      tile::WriteOp::create(b, computed[index], part,
+                            AffineMap::get(2, 0, {zero, b.getAffineDimExpr(1)}, b.getContext()),
+                            ValueRange());
   }
   tile::PublishOp::create(b, free);
 }
@@ -125,8 +144,11 @@ Value SideVectors::read(Builder &b, size_t index, ElementEmitter &emitter, const
                         AffineExpr row, AffineExpr column) const {
   auto type = cast<RankedTensorType>(emitter.constant(b.getF32FloatAttr(0)).getType());
   Indices within{row - place.firstRow, column - place.firstColumn};
-  if (!vectors[index].isMatrix)
-    within = {b.getAffineConstantExpr(0), within[vectors[index].alongRows ? 0 : 1]};
+  const Vector &vector = vectors[index];
+  if (!vector.isMatrix)
+    within = {b.getAffineConstantExpr(0), within[vector.alongRows ? 0 : 1]};
+  if (AffineExpr flat = within[0] * vector.pitch + within[1]; vector.pitch != 0)
+    within = {flat.floorDiv(vector.view->columns), flat % vector.view->columns};
   AffineMap map = AffineMap::get(2, place.symbols.size(), within, b.getContext());
   return tile::ReadOp::create(b, type, partOf(b, slot, static_cast<int64_t>(index)),
                               simplify(map, tile::rangesOf(type.getShape(), place.symbols)),

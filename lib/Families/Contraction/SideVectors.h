@@ -19,6 +19,8 @@ public:
     ReadOp read;
     tile::BufferOp buffer;
     bool isMatrix = false;
+    /// If not 0, the matrix's rows have this length, which TMA cannot copy, and the view is recut.
+    int64_t pitch = 0;
   };
 
   /// The epilogue's reads that qualify. Their buffers are still null. With `computes`, inlined
@@ -27,7 +29,7 @@ public:
                                              const DimGroup &columns, bool computes);
   /// Likewise the first read of a matrix whose columns are neighbours.
   static std::optional<Vector> findMatrix(const KernelRegion &region, const DimGroup &rows,
-                                          const DimGroup &columns);
+                                          const DimGroup &columns, int64_t tileColumns);
   /// With room for both operands' scales.
   static int64_t sharedBytes(llvm::ArrayRef<Vector> reads, int64_t rows, int64_t columns);
 
@@ -38,8 +40,7 @@ public:
   void declareRing(Builder &b);
   /// Has `compute` give each computed vector, as one row.
   void prepare(llvm::function_ref<mlir::Value(const Vector &)> compute);
-  /// Computed vectors are in the accumulator's `order`.
-  void send(Builder &b, const TilePlace &place, const TileOrder &order) const;
+  void send(Builder &b, const TilePlace &place) const;
 
   void take(Builder &b);
   /// The product of the scales, or null.
@@ -50,6 +51,7 @@ public:
   void release(Builder &b) const;
 
 private:
+  tile::SharedType partFor(Builder &b, const Vector &vector) const;
   mlir::Value read(Builder &b, size_t index, ElementEmitter &emitter, const TilePlace &place,
                    mlir::AffineExpr row, mlir::AffineExpr column) const;
 

@@ -27,15 +27,14 @@ bool needsOneThread(tile::RoleOp role) {
                         isa<tile::TakeOp, tile::DotOp>(op) || (copy && !copy.usesTma());
     return isCollective ? WalkResult::interrupt() : WalkResult::advance();
   });
-  return !walk.wasInterrupted();
+  return role.getTeams() == 1 && !walk.wasInterrupted();
 }
 
 bool drawsJobs(scf::ForOp loop) { return loop->hasAttr("buffer"); }
 
 int64_t warpsTaken(tile::RoleOp role) {
-  return static_cast<int64_t>(role.getRegisters()
-                                  ? llvm::alignTo(role.getWarps(), tile::kWarpgroupWarps)
-                                  : role.getWarps());
+  return static_cast<int64_t>(
+      llvm::alignTo(role.allWarps(), role.getRegisters() ? tile::kWarpgroupWarps : 1));
 }
 
 int64_t registersAtEntry(tile::KernelOp kernel) {
@@ -177,7 +176,7 @@ FailureOr<Launch> KernelLowering::run() {
   int64_t queuedWarps = 0;
   for (tile::RoleOp op : kernel.getOps<tile::RoleOp>())
     if (llvm::any_of(op.getOps<scf::ForOp>(), drawsJobs))
-      queuedWarps += needsOneThread(op) ? 1 : static_cast<int64_t>(op.getWarps());
+      queuedWarps += needsOneThread(op) ? 1 : op.allWarps();
   if (queuedWarps != 0)
     setUpJobQueue(queuedWarps);
   setUpRings();
@@ -226,9 +225,15 @@ LogicalResult KernelLowering::lowerRole(tile::RoleOp op, int64_t firstWarp) {
                     LLVM::SubOp::create(b, ctaThread, b.integer(firstWarp * tile::kWarpSize)),
                     LLVM::SubOp::create(b, ctaWarp, b.integer(firstWarp))};
   role.isOneThread = needsOneThread(op);
+  role.teams = static_cast<int64_t>(op.getTeams());
+  role.team = LLVM::UDivOp::create(b, role.warp, b.integer(role.warps));
+  if (role.teams > 1) {
+    role.thread = LLVM::URemOp::create(b, role.thread, b.integer(role.warps * tile::kWarpSize));
+    role.warp = LLVM::URemOp::create(b, role.warp, b.integer(role.warps));
+  }
   threadSymbol();
 
-  int64_t working = role.isOneThread ? 1 : role.warps;
+  int64_t working = role.isOneThread ? 1 : op.allWarps();
   Value works;
   if (working < warpsTaken(op))
     works = LLVM::ICmpOp::create(b, LLVM::ICmpPredicate::ult, role.warp, b.integer(working));
@@ -242,7 +247,7 @@ LogicalResult KernelLowering::lowerRole(tile::RoleOp op, int64_t firstWarp) {
     }
     b.when(elected, [&] {
       auto lowerBody = [&] { result = lowerBlock(*op.getBody()); };
-      op.getTurns() && role.warps > tile::kWarpgroupWarps ? takeTurns(lowerBody) : lowerBody();
+      op.getTurns() && warpgroups() > 1 ? takeTurns(lowerBody) : lowerBody();
       drainMulticastRings(op);
     });
   });
@@ -272,13 +277,14 @@ LogicalResult KernelLowering::lowerOp(Operation *op) {
       .Case<tile::LoadOp, tile::StoreOp, tile::ReadOp, tile::WriteOp, tile::StageOp, tile::IndexOp,
             tile::InsideOp, tile::ReduceOp, tile::ScanOp, tile::ConvertOp, tile::AcquireOp,
             tile::PublishOp, tile::TakeOp, tile::ReleaseOp, tile::PartOp, tile::SliceOp,
-            tile::TransposeOp, tile::DotOp, tile::AwaitOp, tile::MmaOp>(
+            tile::TransposeOp, tile::DotOp, tile::AwaitOp, tile::PassOp, tile::MmaOp>(
           [&](auto typed) { lower(typed); })
       .Case([&](tile::CopyOp copy) { copy.usesTma() ? copyByTma(copy) : copyByThreads(copy); })
       .Case([&](tile::ExchangeOp exchange) {
         exchange.getBuffer() ? exchangeInGrid(exchange) : exchangeInCluster(exchange);
       })
       .Case([&](tile::JobOp index) { define(index, {job}); })
+      .Case([&](tile::TeamOp team) { define(team, {role.team}); })
       .Case([&](tile::StepOp step) {
         define(step, {kernel.getSteps() ? function.getArguments().back() : b.integer(0)});
       })
@@ -389,6 +395,12 @@ void KernelLowering::defineFlattened(ValueRange values, ValueRange lowered) {
 
 AffineExpr KernelLowering::threadSymbol() {
   return b.symbol(role.thread, Interval::below(role.warps * tile::kWarpSize));
+}
+
+AffineExpr KernelLowering::groupOfWarps(int64_t warps) {
+  if (role.teams > 1)
+    return b.symbol(role.team, Interval::below(role.teams));
+  return b.symbol(role.warp, Interval::below(role.warps)).floorDiv(warps);
 }
 
 AffineExpr KernelLowering::restate(AffineExpr expr, ValueRange symbols, unsigned rank) {

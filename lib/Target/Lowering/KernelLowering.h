@@ -97,6 +97,9 @@ private:
     mlir::Value warp;   ///< Likewise, and known to be the same across the warp.
     bool isWholeCta = false;
     bool isOneThread = false;
+    /// With several, the members above describe one of them.
+    int64_t teams = 1;
+    mlir::Value team;
     /// If not 0, the first of the barriers, one for each warpgroup, by which they take turns.
     int64_t turnBarriers = 0;
     llvm::DenseMap<std::pair<mlir::Type, mlir::Type>, int64_t> scratch{0};
@@ -119,6 +122,9 @@ private:
   Values flatten(mlir::ValueRange values);
   void defineFlattened(mlir::ValueRange values, mlir::ValueRange lowered);
   mlir::AffineExpr threadSymbol();
+  /// This thread's team, or without teams its group of `warps` warps.
+  mlir::AffineExpr groupOfWarps(int64_t warps);
+  int64_t warpgroups() const { return role.teams * role.warps / tile::kWarpgroupWarps; }
   /// An expression over `symbols`, restated over the builder's.
   mlir::AffineExpr restate(mlir::AffineExpr expr, mlir::ValueRange symbols, unsigned rank = 0);
 
@@ -212,11 +218,13 @@ private:
   // LowerDots.cpp
   void takeTurns(llvm::function_ref<void()> emit);
   mlir::Value turnBarrier(int64_t ahead);
+  void passTurnOn();
   void fenceDots(tile::DotOp first);
   mlir::Value descriptorOf(const SharedMatrix &matrix, int64_t row, int64_t column,
                            int64_t rowsPerWarpgroup);
   void lower(tile::DotOp op);
   void lower(tile::AwaitOp op);
+  void lower(tile::PassOp op);
   void lower(tile::MmaOp op);
 
   tile::KernelOp kernel;

@@ -36,6 +36,13 @@ tile::DotOp previousDot(Operation *op) {
   return neighbouringDot(op, [](Operation *at) { return at->getPrevNode(); });
 }
 
+bool followsArithmeticBehindAwait(tile::AwaitOp await) {
+  Operation *op = await->getPrevNode();
+  while (op && (isPure(op) || isa<tile::LoadOp>(op)))
+    op = op->getPrevNode();
+  return op != await->getPrevNode() && isa_and_present<tile::AwaitOp>(op);
+}
+
 /// The types of the sum and the two operands.
 std::string typeSuffix(Type element) {
   return element.isF32() ? ".f32.tf32.tf32" : element.isF16() ? ".f32.f16.f16" : ".f32.bf16.bf16";
@@ -45,22 +52,33 @@ std::string typeSuffix(Type element) {
 
 /// The barrier on which the warpgroup `ahead` of this one waits for its turn.
 Value KernelLowering::turnBarrier(int64_t ahead) {
-  int64_t groups = role.warps / tile::kWarpgroupWarps;
-  AffineExpr group =
-      b.symbol(role.warp, Interval::below(role.warps)).floorDiv(tile::kWarpgroupWarps);
-  return b.evaluate(simplify((group + ahead) % groups + role.turnBarriers, b.ranges()));
+  AffineExpr group = groupOfWarps(tile::kWarpgroupWarps);
+  return b.evaluate(simplify((group + ahead) % warpgroups() + role.turnBarriers, b.ranges()));
+}
+
+void KernelLowering::passTurnOn() {
+  InlinePtx ptx;
+  ptx.emit(b, concat("bar.arrive ", ptx.input(turnBarrier(1)), ", ", kTurnThreads, ";"));
+}
+
+void KernelLowering::lower(tile::PassOp op) {
+  if (role.turnBarriers == 0)
+    return;
+  InlinePtx ptx;
+  ptx.emit(b, concat("bar.sync ", ptx.input(turnBarrier(0)), ", ", kTurnThreads, ";"));
+  passTurnOn();
 }
 
 /// The last warpgroup gives the first its first turn, and the first takes the one left at the end.
 void KernelLowering::takeTurns(function_ref<void()> emit) {
   role.turnBarriers = nextBarrier;
-  nextBarrier += role.warps / tile::kWarpgroupWarps;
-  AffineExpr warp = b.symbol(role.warp, Interval::below(role.warps));
-  b.when(b.test({warp - (role.warps - tile::kWarpgroupWarps)}), [&] {
+  nextBarrier += warpgroups();
+  AffineExpr group = groupOfWarps(tile::kWarpgroupWarps);
+  b.when(b.test({group + 1 - warpgroups()}), [&] {
     InlinePtx().emit(b, concat("bar.arrive ", role.turnBarriers, ", ", kTurnThreads, ";"));
   });
   emit();
-  b.when(b.test({tile::kWarpgroupWarps - 1 - warp}), [&] {
+  b.when(b.test({-group}), [&] {
     InlinePtx().emit(b, concat("bar.sync ", role.turnBarriers, ", ", kTurnThreads, ";"));
   });
 }
@@ -106,8 +124,7 @@ Value KernelLowering::descriptorOf(const SharedMatrix &matrix, int64_t row, int6
   Value start = b.reuse(key.getAsOpaquePointer(), matrix.base.getAsOpaquePointer(), [&] {
     Value address = matrix.base;
     if (groupBytes != 0) {
-      AffineExpr group =
-          b.symbol(role.warp, Interval::below(role.warps)).floorDiv(tile::kWarpgroupWarps);
+      AffineExpr group = groupOfWarps(tile::kWarpgroupWarps);
       address =
           LLVM::AddOp::create(b, address, b.evaluate(simplify(group * groupBytes, b.ranges())));
     }
@@ -174,10 +191,8 @@ void KernelLowering::lower(tile::DotOp op) {
   }
   if (op.getCommit())
     InlinePtx().emit(b, "wgmma.commit_group.sync.aligned;");
-  if (role.turnBarriers != 0 && !nextDot(op)) {
-    InlinePtx ptx;
-    ptx.emit(b, concat("bar.arrive ", ptx.input(turnBarrier(1)), ", ", kTurnThreads, ";"));
-  }
+  if (role.turnBarriers != 0 && !nextDot(op))
+    passTurnOn();
 
   Values all;
   for (const Values &sums : blocks)
@@ -191,7 +206,10 @@ void KernelLowering::lower(tile::AwaitOp op) {
   if (!op->use_empty())
     for (Value sum : registersOf(op.getFuture()))
       ptx.update(sum);
-  define(op, ptx.emit(b, concat("wgmma.wait_group.sync.aligned ", *op.getPending(), ";")));
+  // ptxas would hoist the wait above the arithmetic. It moves nothing across a pmevent.
+  StringRef cut = followsArithmeticBehindAwait(op) ? "pmevent 0;\n\t" : "";
+  define(op,
+         ptx.emit(b, concat(cut.str(), "wgmma.wait_group.sync.aligned ", *op.getPending(), ";")));
 }
 
 void KernelLowering::lower(tile::MmaOp op) {

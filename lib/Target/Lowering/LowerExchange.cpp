@@ -130,12 +130,12 @@ void KernelLowering::synchronize(int64_t warps) {
               ? role.warps
               : std::clamp<int64_t>(tile::kWarpgroupWarps, warps, role.warps);
   auto [entry, isNew] = role.firstBarrierForWarps.try_emplace(warps, nextBarrier);
+  int64_t groups = role.teams * role.warps / warps;
   if (isNew)
-    nextBarrier += role.warps / warps;
-  AffineExpr group = b.symbol(role.warp, Interval::below(role.warps)).floorDiv(warps);
+    nextBarrier += groups;
   InlinePtx ptx;
-  std::string id =
-      warps == role.warps ? concat(entry->second) : ptx.input(b.evaluate(group + entry->second));
+  std::string id = groups == 1 ? concat(entry->second)
+                               : ptx.input(b.evaluate(groupOfWarps(warps) + entry->second));
   ptx.emit(b, concat("bar.sync ", id, ", ", warps * tile::kWarpSize, ";"));
 }
 
@@ -143,9 +143,13 @@ void KernelLowering::synchronize(int64_t warps) {
 Array KernelLowering::scratchFor(Type from, Type to, int64_t elements) {
   Type element = getElementTypeOrSelf(from);
   auto [entry, isNew] = role.scratch.try_emplace({from, to}, 0);
+  auto bytes = static_cast<int64_t>(llvm::alignTo(elements * tile::bytesOf(element), 16));
   if (isNew)
-    entry->second = allocateShared(elements * tile::bytesOf(element), 16);
-  return {sharedAddress(entry->second), element};
+    entry->second = allocateShared(bytes * role.teams, 16);
+  Value first = sharedAddress(entry->second);
+  if (role.teams == 1)
+    return {first, element};
+  return {LLVM::AddOp::create(b, first, b.evaluate(groupOfWarps(role.warps) * bytes)), element};
 }
 
 Value KernelLowering::combine(tile::Combiner combiner, Value x, Value y) {

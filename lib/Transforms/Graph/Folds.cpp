@@ -12,6 +12,10 @@ constexpr int64_t kMostInlinedPoints = 16384;
 constexpr int64_t kMostInlinedTerms = 256;
 /// An operand that more results share is evaluated by several jobs.
 constexpr int64_t kMostOperandReuse = 1024;
+/// An operand of up to this many values can be evaluated beside the products. Any other repays the
+/// inlining only while a launch costs more than its terms.
+constexpr int64_t kMostEvaluatedValues = 6144;
+constexpr int64_t kTermsOfALaunch = 1 << 20;
 
 Spread spreadOver(Value tensor, int64_t points, int depth) {
   Spread most = Spread::None;
@@ -93,9 +97,11 @@ bool givesPlainRows(FusedOp folds) {
 bool paysToInline(FoldOp fold, ContractOp contract) {
   auto [least, most] = std::minmax({reuseOf(contract.getLhs()), reuseOf(contract.getRhs())});
   int64_t batch = elementsOf(contract) / (least * most);
+  int64_t terms = productOf(iterationShapeOf(fold.getBody()));
+  uint64_t values = llvm::alignTo(least, 16) * llvm::alignTo(productOf(contract.getExtents()), 32);
   return batch > 1 && least > 1 && most <= kMostOperandReuse &&
-         elementsOf(fold.getResult(0)) % batch == 0 &&
-         productOf(iterationShapeOf(fold.getBody())) / batch <= kMostInlinedPoints;
+         elementsOf(fold.getResult(0)) % batch == 0 && terms / batch <= kMostInlinedPoints &&
+         (values <= kMostEvaluatedValues || terms <= kTermsOfALaunch);
 }
 
 void inlineInto(FusedOp folds, FusedOp reader) {

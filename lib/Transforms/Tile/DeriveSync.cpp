@@ -139,7 +139,7 @@ public:
       if (auto acquire = dyn_cast<AcquireOp>(user); acquire && failed(deriveFill(acquire)))
         return failure();
     uint64_t ctas = ring->getParentOfType<KernelOp>().getCluster().value_or(1);
-    ring.setTakers(consumer.getWarps() * (ring.getMulticast() ? ctas : 1));
+    ring.setTakers(consumer.allWarps() * (ring.getMulticast() ? ctas : 1));
     return deriveReleases(consumer);
   }
 

@@ -91,6 +91,18 @@ void defer(AwaitOp await) {
       await->moveAfter(op);
 }
 
+/// The second of two awaits lets the arithmetic on the first one's result go ahead.
+void deferBehindArithmetic(AwaitOp await) {
+  if (!isa_and_present<AwaitOp>(await->getPrevNode()))
+    return;
+  Operation *op = await->getNextNode();
+  while (op && (isPure(op) || isa<LoadOp>(op)) && !op->hasTrait<OpTrait::IsTerminator>() &&
+         op->getNumRegions() == 0 && !llvm::is_contained(op->getOperands(), await.getResult()))
+    op = op->getNextNode();
+  if (op)
+    await->moveBefore(op);
+}
+
 /// A read that products follow, and do not need, goes among them, where the warp waits anyway. A
 /// load may land in a register that a product in flight still reads, so it passes only dots whose
 /// operand registers stay in use.
@@ -123,6 +135,7 @@ struct SplitArithmeticPass : impl::SplitArithmeticBase<SplitArithmeticPass> {
     llvm::SetVector<AwaitOp> awaits;
     getOperation().walk([&](ProductOp product) { expand(product, awaits); });
     llvm::for_each(llvm::reverse(awaits), defer);
+    llvm::for_each(llvm::reverse(awaits), deferBehindArithmetic);
     SmallVector<ReadOp> reads;
     getOperation().walk([&](ReadOp read) { reads.push_back(read); });
     llvm::for_each(llvm::reverse(reads), sink);

@@ -159,3 +159,23 @@ tile.kernel @layout_of_other_warps jobs 1 warps 8 {
   // expected-error @+1 {{runs on 8 warps, but its layout has 4}}
   %zero = arith.constant dense<0.0> : tensor<64x8xf32, #tile.layout<register = [[0, 1], [8, 0]], lane = [[0, 2], [0, 4], [1, 0], [2, 0], [4, 0]], warp = [[16, 0], [32, 0]]>>
 }
+
+// -----
+
+tile.kernel @teams_of_two_warps jobs 1 warps 4 {
+  // expected-error @+1 {{expects teams of 4 warps, got 2}}
+  tile.role warps 2 teams 2 {
+    %team = tile.team
+  }
+}
+
+// -----
+
+!m = !tile.shared<64 x 64 x f16, swizzle 128>
+tile.kernel @teams_that_produce jobs 1 warps 12 {
+  %ring = tile.ring depth 2 of [!m]
+  tile.role warps 4 teams 3 {
+    // expected-error @+1 {{cannot be in a role with teams}}
+    %slot = tile.acquire %ring
+  }
+}

@@ -14,13 +14,13 @@ struct Trial {
 };
 
 /// On three SMs, so that CTAs take several jobs.
-void expectRight(const Problem &problem, const Trial &trial) {
+void expectRight(const Problem &problem, const Trial &trial, const std::string &keyEnd = "") {
   CompileOptions options{trial.axes, trial.precision};
   options.gpu.sms = 3;
   Schedule schedule;
   for (const auto &[key, own] : problem.complete(options, {}).regions)
     for (const auto &[name, value] : trial.knobs)
-      if (own.contains(name))
+      if (own.contains(name) && key.ends_with(keyEnd))
         schedule.regions[key][name] = value;
   EXPECT_TRUE(isRight(problem, options, schedule));
 }
@@ -69,6 +69,43 @@ TEST(Chain, IsRightUnderItsKnobs) {
   for (const Problem &problem : problemsIn("compiler/chains.mlir"))
     for (const Trial &trial : trials)
       expectRight(problem, trial);
+}
+
+TEST(Chain, TeamsSkipOnlyWhatTheirRowsDoNotSee) {
+  // Five strips leave a team idle and a tile without a partner; eight leave none.
+  const Axes odd{{"length", 300}, {"keys", 290}};
+  const Axes even{{"length", 512}, {"keys", 200}};
+  const Trial trials[] = {
+      {odd, Precision::Eager, {{"tile_rows", 128}, {"queries_in_registers", true}, {"stages", 2}}},
+      {even, Precision::Eager, {{"tile_rows", 128}, {"queries_in_registers", true}}},
+      {odd, Precision::Eager, {{"tile_rows", 192}, {"overlap", false}, {"turns", true}}},
+      {odd, Precision::Fp32, {{"tile_rows", 192}, {"keys", 32}, {"stages", 1}}},
+      {{{"length", 150}, {"keys", 140}, {"width", 136}},
+       Precision::Eager,
+       {{"tile_rows", 128}, {"overlap", false}, {"turns", true}}}};
+  std::vector<Problem> problems = problemsIn("compiler/chains.mlir");
+  for (const Problem &problem : std::span(problems).first(3))
+    for (const Trial &trial : trials)
+      expectRight(problem, trial, ".chain");
+}
+
+TEST(Contraction, FoldsAWholeMatrixInAClusterOrWithRaggedColumns) {
+  auto axes = [](int64_t width, int64_t clusters) -> Axes {
+    return {{"batch_size", 3},
+            {"num_features", 21},
+            {"feature_size", width},
+            {"num_clusters", clusters}};
+  };
+  Problem problem = headline("netvlad_ghost");
+  EXPECT_THAT(problem.tileIr({axes(520, 32)}, {}), HasSubstr("tile.exchange"));
+  EXPECT_THAT(problem.tileIr({axes(512, 32)}, {}), Not(HasSubstr("tile.exchange")));
+  for (const Axes &shape : {axes(520, 32), axes(288, 35), axes(160, 30), axes(132, 7)})
+    expectRight(problem, {shape, Precision::Eager, {}});
+
+  Problem statistics = problemIn("compiler/whole-matrices.mlir", "standardised");
+  Schedule schedule = withChoices(statistics, "whole", true);
+  EXPECT_THAT(statistics.tileIr({}, schedule), HasSubstr("cluster 3"));
+  EXPECT_TRUE(isRight(statistics, {}, schedule));
 }
 
 TEST(Chain, OfOneBlockIsNotSerialised) {

@@ -163,9 +163,10 @@ const char *ruleFor(const Site &site) {
   if (in.op == Op::BarSync && in.sources.size() > 1 &&
       std::ranges::count(code, Op::BarArrive, &Instruction::op))
     return "9.7.13.1 (bar): each bar.arrive of a turn needs a bar.sync to complete it";
-  if (in.op == Op::WgmmaWait && in.sources[0].value > 0 &&
-      comesFirst(at + 1, code.end(), Op::WgmmaWait, Op::Wgmma))
-    return "9.7.15.7.3 (wgmma.wait_group): it frees the older group, and the next wait the rest";
+  if (isMbarrierWait(in.op) && next == Op::MbarrierArrive &&
+      comesFirst(at + 1, code.end(), Op::WarpSync, Op::MbarrierArrive) &&
+      comesFirst(at + 1, code.end(), Op::MbarrierArrive, Op::Wgmma))
+    return "9.7.13.15 (mbarrier): an arrival counts for the current phase, also for a skipped slot";
   return nullptr;
 }
 

@@ -194,6 +194,8 @@ def Tile_DotOp : Tile_Op<"dot"> {
 
     With `side_by_side`, all warpgroups take the same shared `a` of 64 rows, and each its own equal
     share of the rows of `b`. Their results still lie one below the other.
+
+    In a role with teams, a shared `a` has 64 rows for each team.
   }];
   let arguments = (ins AnyTypeOf<[Tile_Tile, Tile_SharedType]>:$a, Tile_SharedType:$b,
                        Optional<AnyTypeOf<[Tile_Tile, Tile_FutureType]>>:$sum, UnitAttr:$commit,

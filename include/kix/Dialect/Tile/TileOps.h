@@ -59,6 +59,7 @@ Ranges rangesOf(llvm::ArrayRef<int64_t> shape, mlir::ValueRange symbols);
 
 /// The warps of the role, or else of the kernel, that runs `op`.
 int64_t warpsRunning(mlir::Operation *op);
+int64_t teamsRunning(mlir::Operation *op);
 
 /// The ring that a slot, or a matrix in one, comes from, through slices and loops. May be null.
 RingOp ringOf(mlir::Value slotOrMatrix);

@@ -65,16 +65,43 @@ def Tile_RoleOp : Tile_Op<"role", [HasParent<"KernelOp">, NoTerminator, SingleBl
     `registers`, which every role must then have, each starts on a multiple of four warps and holds
     that many registers a thread. Warps that no role takes do nothing.
 
+    With `teams`, that many warpgroups each run the body on their own, and `tile.team` tells them
+    apart. Each takes and releases every slot. Unlike a role's warps, teams need not be a power of
+    two, and may differ in their control flow.
+
     With `turns`, its warpgroups start each run of dots in turn. Left alone they fall into step, and
     the tensor cores idle while all of them do their arithmetic.
   }];
   let arguments = (ins ConfinedAttr<I64Attr, [IntPositive]>:$warps,
-                       OptionalAttr<I64Attr>:$registers, UnitAttr:$turns);
+                       OptionalAttr<I64Attr>:$registers, UnitAttr:$turns,
+                       DefaultValuedAttr<ConfinedAttr<I64Attr, [IntPositive, IntMaxValue<4>]>,
+                                         "1">:$teams);
   let regions = (region SizedRegion<1>:$region);
   let assemblyFormat = [{
-    `warps` $warps (`registers` $registers^)? (`turns` $turns^)? attr-dict-with-keyword $region
+    `warps` $warps (`teams` $teams^)? (`registers` $registers^)? (`turns` $turns^)?
+    attr-dict-with-keyword $region
   }];
   let builders = [OpBuilder<(ins "int64_t":$warps, "std::optional<int64_t>":$registers)>];
+  let extraClassDeclaration = [{
+    /// Of all its teams.
+    int64_t allWarps() { return static_cast<int64_t>(getWarps() * getTeams()); }
+  }];
+  let hasVerifier = 1;
+}
+
+def Tile_TeamOp : Tile_Op<"team", [Pure]> {
+  let summary = "The number of this team in its role";
+  let results = (outs Index:$result);
+  let assemblyFormat = "attr-dict";
+  let hasVerifier = 1;
+}
+
+def Tile_PassOp : Tile_Op<"pass"> {
+  let summary = "Takes a turn without a product";
+  let description = [{
+    In a role with `turns`, all teams must take equally many. Elsewhere it does nothing.
+  }];
+  let assemblyFormat = "attr-dict";
 }
 
 def Tile_JobOp : Tile_Op<"job", [Pure]> {
@@ -211,7 +238,8 @@ def Tile_ExchangeOp : Tile_Op<"exchange", [AllElementTypesMatch<["source", "resu
   let summary = "Gives each CTA of a cluster, or of the grid, the tiles of all of them";
   let description = [{
     The result is the CTAs' tiles joined along `dim`, in the order of their jobs. Every CTA must run
-    the op equally often. Elements are f32. Within one CTA, `tile.convert` does this job.
+    the op equally often. Elements are f32, or in a cluster also f64, i32 or i64. Within one CTA,
+    `tile.convert` does this job.
 
     Without a mailbox the scope is the kernel's cluster. Tiles travel by `st.async` into alternating
     buffers, and every warp must hold a part of its own.
