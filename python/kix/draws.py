@@ -17,6 +17,8 @@ from torch._subclasses import FakeTensor, FakeTensorMode
 from torch.utils import _pytree as pytree
 from torch.utils._python_dispatch import TorchDispatchMode, _disable_current_modes
 
+from kix.importer import UnsupportedError
+
 _LONGEST_NOTES = 1 << 20
 
 
@@ -57,7 +59,7 @@ class _Recorder(TorchDispatchMode):
         key = tensor.untyped_storage()._cdata
         if key not in self._made:
             if isinstance(tensor, FakeTensor):
-                raise ValueError("cannot repeat a constructor without a tensor's values")
+                raise UnsupportedError("cannot repeat a constructor without a tensor's values")
             with _disable_current_modes():
                 whole = torch.empty(0, dtype=tensor.dtype).set_(tensor.untyped_storage())
                 literal = f"torch.tensor({self.spell(whole.tolist())}, dtype={tensor.dtype})"
@@ -82,7 +84,7 @@ class _Recorder(TorchDispatchMode):
             return str(value)
         if value is None or isinstance(value, bool | int | float | str):
             return repr(value)
-        raise ValueError(f"cannot repeat a constructor that uses a {type(value).__name__}")
+        raise UnsupportedError(f"cannot repeat a constructor that uses a {type(value).__name__}")
 
 
 def _weights_of(model: nn.Module) -> Iterator[tuple[str, str, Tensor]]:

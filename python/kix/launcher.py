@@ -131,7 +131,7 @@ def _bytes_of(buffer: dict[str, Any]) -> int:
     return int(math.prod(buffer["shape"])) * KIX_DTYPES[buffer["dtype"]].itemsize
 
 
-def _extent_in_memory(tensor: torch.Tensor) -> tuple[int, int]:
+def extent_in_memory(tensor: torch.Tensor) -> tuple[int, int]:
     start = tensor.data_ptr()
     if tensor.is_contiguous():
         return start, start + tensor.nbytes
@@ -144,9 +144,9 @@ def refuse_overlap(
 ) -> None:
     """Eager's result would then depend on the order of its ops, which a fused program has lost."""
     for position in inputs:
-        start, end = _extent_in_memory(tensors[position])
+        start, end = extent_in_memory(tensors[position])
         for index in changed:
-            other_start, other_end = _extent_in_memory(tensors[index])
+            other_start, other_end = extent_in_memory(tensors[index])
             if index != position and start < other_end and other_start < end:
                 raise ValueError(_OVERLAP_ERROR)
 

@@ -1,7 +1,6 @@
 """`kix.compile`: a module that runs another's forward as compiled kernels."""
 
 import dataclasses
-import enum
 import itertools
 import json
 import os
@@ -16,11 +15,11 @@ from typing import Any, Self
 import torch
 from torch import Tensor, nn
 from torch._C._dynamo.guards import TensorGuards
-from torch.utils import _pytree as pytree
 
 from kix import cache, launcher
-from kix.importer import Imported, UnsupportedError, import_module
+from kix.importer import Imported, UnsupportedError, import_module, structures
 from kix.importer.initializers import default_fill
+from kix.importer.tracing import refuse_untraceable
 from kix.simulator import SimulatedProgram
 
 MAX_VARIANTS = 32
@@ -108,9 +107,6 @@ def device_of(tensors: Sequence[Tensor | None]) -> torch.device:
 
 def trace(module: nn.Module, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Imported:
     """The problem owes nothing to any tensor's values, so caches and winners outlast them."""
-    for leaf in pytree.tree_leaves((args, kwargs)):
-        if isinstance(leaf, Tensor) and (leaf.layout != torch.strided or leaf.is_nested):
-            raise UnsupportedError("kix takes only dense tensors, not sparse or nested ones")
 
     def fill_of(tensor: Tensor) -> Any:
         return default_fill(tensor, "parameter" if isinstance(tensor, nn.Parameter) else "input")
@@ -165,35 +161,44 @@ class _Variant:
     input_count: int
     # Some operand is on the CPU, and the program on a GPU.
     moves_operands: bool
+    has_complex: bool
 
     def __post_init__(self) -> None:
         imported = self.imported
-        self.gives_one_tensor = imported.output_spec.is_leaf() and not imported.output_constants
-        self.is_simple = self.gives_one_tensor and not (
-            imported.changed_inputs or self.extras or self.moves_operands
+        assert imported.result
+        self.result = imported.result
+        self.is_simple = self.result.is_one_real_tensor and not (
+            imported.changed_inputs
+            or imported.edits
+            or self.extras
+            or self.moves_operands
+            or self.has_complex
         )
 
-    def run(self, tensors: list[Any]) -> Any:
+    def operands_among(self, tensors: list[Any]) -> list[Tensor]:
+        sources = tensors + self.extras
+        operands = [sources[place] for place in self.places]
+        return list(map(structures.as_real, operands)) if self.has_complex else operands
+
+    def run(self, tensors: list[Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         if self.is_simple and not torch.is_grad_enabled():
             return self.program.call([*map(tensors.__getitem__, self.places)], self.device)[0]
         imported = self.imported
         for position in imported.changed_inputs:
             launcher.refuse_overlap(tensors, [position], range(self.input_count))
-        tensors += self.extras
-        operands = [tensors[place] for place in self.places]
+        operands = self.operands_among(tensors)
         outputs = (
             self._run_moved(operands)
             if self.moves_operands
             else self.program.call(operands, self.device)
         )
         for position in reversed(imported.changed_inputs):
-            tensors[position].detach().copy_(outputs.pop())
-        leaves = launcher.refuse_gradient(outputs, operands)
-        if self.gives_one_tensor:
-            return leaves[0]
-        for position, constant in imported.output_constants.items():
-            leaves.insert(position, constant)
-        return pytree.tree_unflatten(leaves, imported.output_spec)
+            changed, new = tensors[position].detach(), outputs.pop()
+            changed.copy_(torch.view_as_complex(new) if changed.is_complex() else new)
+        outputs = launcher.refuse_gradient(outputs, operands)
+        if imported.edits:
+            structures.Contents([*args, *kwargs.values()]).apply(imported.edits.filled(outputs))
+        return outputs[0] if self.result.is_one_real_tensor else self.result.filled(outputs)
 
     def _run_moved(self, operands: list[Tensor]) -> list[Tensor]:
         moved = [operand.to(self.device) for operand in operands]
@@ -201,6 +206,14 @@ class _Variant:
         for index in self.program.updated:
             operands[index].detach().copy_(moved[index])
         return outputs
+
+
+def _ties_among(weights: list[Any]) -> tuple[tuple[int, int], ...]:
+    """A problem reads a tied weight under its first name. The places count from the end."""
+    first: dict[int, int] = {}
+    places = enumerate(weights, -len(weights))
+    pairs = [(first.setdefault(id(x), place), place) for place, x in places if x is not None]
+    return tuple(pair for pair in pairs if pair[0] != pair[1])
 
 
 class _Shortcut:
@@ -212,6 +225,7 @@ class _Shortcut:
         self._absent = [place for place, tensor in enumerate(tensors) if tensor is None]
         present = [tensor for tensor in tensors if tensor is not None]
         self._count = len(tensors)
+        self._ties = _ties_among(tensors[variant.input_count :])
         self._matches = TensorGuards(
             *present,
             dynamic_dims_sizes=[list(tensor.shape) for tensor in present],
@@ -222,6 +236,9 @@ class _Shortcut:
         tensors = [*args, *self.snapshot.weights()]
         if len(tensors) != self._count or len(args) != self.variant.input_count:
             return None
+        for first, second in self._ties:
+            if tensors[first] is not tensors[second]:
+                return None
         present = tensors.copy() if self._absent else tensors
         for place in reversed(self._absent):
             if present.pop(place) is not None:
@@ -254,16 +271,17 @@ class _Variants:
         structure: object = len(args)
         is_plain = not kwargs and all(isinstance(argument, Tensor) for argument in args)
         if not is_plain:
-            leaves, spec = pytree.tree_flatten((args, kwargs))
+            leaves, spec = structures.flatten((args, kwargs))
             tensors = [leaf for leaf in leaves if isinstance(leaf, Tensor)]
             structure = spec, *(None if isinstance(x, Tensor) else _identity(x) for x in leaves)
 
         # Also here, since another thread's trace puts fake tensors in the module.
         with _tracing:
             snapshot = self._current_snapshot()
-            tensors += snapshot.weights()
+            weights = snapshot.weights()
+            tensors += weights
             types = [None if t is None else (t.shape, t.dtype, t.device) for t in tensors]
-            key = snapshot, structure, _autocast_state(), *types
+            key = snapshot, structure, _autocast_state(), _ties_among(weights), *types
             if key not in self.kept:
                 self.kept[key] = self._compile(args, kwargs, tensors, snapshot), None
                 if len(self.kept) > MAX_VARIANTS:
@@ -294,6 +312,9 @@ class _Variants:
         target = target_of(device, simulated)
         imported = trace(self.original, args, kwargs)
         snapshot.renew()
+        weights = snapshot.names()
+        # The trace may have given a buffer memory of its own.
+        tensors[len(tensors) - len(weights) :] = snapshot.weights()
         artifact = cache.compile_problem(
             cache.Request(imported.text, options.precision, target, options.schedule, options.store)
         )
@@ -307,25 +328,42 @@ class _Variants:
             )
             program.load(device)
 
-        weights = snapshot.names()
         inputs = [f"input_{number + 1}" for number in range(len(tensors) - len(weights))]
         place_of = {name: place for place, name in enumerate([*inputs, *weights, *imported.extras])}
         places = [place_of[name] for name in program.operands]
         extras = list(imported.extras.values())
         sources = tensors + extras
-        moves = any(sources[place].device != device for place in places)
-        return _Variant(program, artifact, imported, device, places, extras, len(inputs), moves)
+        operands = [sources[place] for place in places]
+        _refuse_shared_memory(operands, program.updated, program.operands)
+        moves = any(operand.device != device for operand in operands)
+        has_complex = any(operand.is_complex() for operand in operands)
+        return _Variant(
+            program, artifact, imported, device, places, extras, len(inputs), moves, has_complex
+        )
+
+
+def _refuse_shared_memory(operands: list[Tensor], updated: list[int], names: list[str]) -> None:
+    """A problem's ports are apart, so a change to one buffer would not show in a view of it."""
+    spans = [launcher.extent_in_memory(operand) for operand in operands]
+    for changed, other in itertools.product(updated, range(len(operands))):
+        overlaps = spans[other][0] < spans[changed][1] and spans[changed][0] < spans[other][1]
+        if (
+            overlaps
+            and operands[other] is not operands[changed]
+            and not launcher.is_argument(names[other])
+        ):
+            raise UnsupportedError(
+                f"the module changes {names[changed]}, which shares memory with {names[other]}"
+            )
 
 
 def _identity(value: object) -> object:
     """What tells one argument that is not a tensor from another."""
-    if value is None or isinstance(
-        value, int | float | str | enum.Enum | torch.dtype | torch.device
-    ):
+    if structures.is_plain(value):
         return type(value), repr(value)
     raise UnsupportedError(
         f"an argument is a {type(value).__name__}; kix takes tensors, numbers, strings and None, "
-        "and tuples, lists and dicts of them"
+        "and tuples, lists, dicts and plain objects of them"
     )
 
 
@@ -345,6 +383,7 @@ class CompiledModule(nn.Module):
 
     def __init__(self, original: nn.Module, options: Options) -> None:
         super().__init__()
+        refuse_untraceable(original)
         shared = ("_parameters", "_buffers", "_modules", "_non_persistent_buffers_set")
         self.__dict__.update({name: original.__dict__[name] for name in shared})
         del self.__dict__["training"]
@@ -381,20 +420,18 @@ class CompiledModule(nn.Module):
     def operands(self, *args: Any, **kwargs: Any) -> dict[str, Tensor]:
         """What such a call would read, by the problem's names."""
         variant, tensors = self._variants.find(args, kwargs)
-        sources = tensors + variant.extras
-        names = variant.program.operands
-        return {name: sources[place] for name, place in zip(names, variant.places, strict=True)}
+        return dict(zip(variant.program.operands, variant.operands_among(tensors), strict=True))
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         # Module's own way to forward takes a tenth of a call's time, and matters only for hooks.
         if self._forward_hooks or self._forward_pre_hooks or any(_GLOBAL_HOOKS):
             return super().__call__(*args, **kwargs)
         variant, tensors = self._variants.find(args, kwargs)
-        return variant.run(tensors)
+        return variant.run(tensors, args, kwargs)
 
     def forward(self, *args: Any, **kwargs: Any) -> Any:
         variant, tensors = self._variants.find(args, kwargs)
-        return variant.run(tensors)
+        return variant.run(tensors, args, kwargs)
 
 
 def compile(

@@ -8,9 +8,9 @@ from pathlib import Path
 
 import torch
 from torch import Tensor, nn
-from torch.utils import _pytree as pytree
 
 from kix import module as compiling
+from kix.importer.structures import tensors_in
 from kix.toolchain import run_tool
 
 # Past this the simulator checks at a reduced size, where an example is of no use.
@@ -50,7 +50,7 @@ def tune(
         module = module.original
     options = compiling.Options.of(precision, device, store=store)
     args, kwargs = compiling.as_arguments(example_inputs)
-    inputs = [leaf for leaf in pytree.tree_leaves((args, kwargs)) if isinstance(leaf, Tensor)]
+    inputs = tensors_in((args, kwargs))
     place = compiling.device_of([*inputs, *module.parameters(), *module.buffers()])
     simulated = options.simulates(place)
 

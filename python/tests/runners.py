@@ -28,3 +28,16 @@ class Function(torch.nn.Module):
 
     def forward(self, *args, **kwargs):
         return self.function(*args, **kwargs)
+
+
+class Holder(torch.nn.Module):
+    """Gives modules and parameters their keys, and a forward."""
+
+    def __init__(self, forward, **members):
+        super().__init__()
+        self.function = forward
+        for name, member in members.items():
+            setattr(self, name, member)
+
+    def forward(self, *inputs):
+        return self.function(self, *inputs)

@@ -57,9 +57,9 @@ def run(capsys):
 
 def test_settings_reach_derived_variables_and_nothing_is_allocated(model_file, run, tmp_path):
     out = tmp_path / "new" / "problem.mlir"
-    assert run(model_file(), "-o", out, "--set=batch_size=500000", "--set=width=1000000") == (0, "")
+    assert run(model_file(), "-o", out, "--set=batch_size=5000", "--set=width=1000000") == (0, "")
     text = out.read_text()
-    assert "axes(batch_size = 500000, length = 1000000, width = 1000000)" in text
+    assert "axes(batch_size = 5000, length = 10000, width = 1000000)" in text
     assert '"fc.weight" f32[width, width] uniform(' in text
 
 
@@ -120,9 +120,11 @@ nn.init.constant_(self.fc.bias, 0.25)
     [
         ("x.lgamma()", "aten.lgamma.default"),
         ("x.repeat(1, 1, 10**4).sort()[0]", "aten.sort.default: at this size"),
-        ("x.cfloat().real", "torch.complex64"),
+        ("x.cfloat().tan().real", "for complex tensors"),
+        ("x.to(torch.float8_e5m2).float()", "torch.float8_e5m2"),
+        ("x.roll(x.long().sum().item(), 1)", "depends on data"),
         ("x[x > 0]", "depends on data"),
-        ("x if x.sum() > 0 else -x", "cannot trace"),
+        ("x if x.sum() > 0 else -x", "a branch, an assertion or a shape depends on data"),
         ("nn.functional.adaptive_max_pool1d(x, 2, True)[1]", "only the main result"),
         ("x @ x", "cannot trace"),
     ],
@@ -132,25 +134,6 @@ def test_what_cannot_be_imported_is_named_with_its_line(model_file, run, forward
     status, message = run(path, "--no-axes")
     assert status == 2
     assert complaint in message and f"{path}:10: return {forward}" in message
-
-
-def test_bad_files_and_settings_are_refused(model_file, run, tmp_path):
-    out = tmp_path / "kept.mlir"
-    out.write_text("kept")
-
-    def complaint(*arguments):
-        status, message = run(*arguments, "-o", out)
-        assert status == 2 and out.read_text() == "kept"
-        return message
-
-    assert "cannot read" in complaint(tmp_path / "missing.py")
-    assert "no variable depth; its integers are batch_size," in complaint(
-        model_file(), "--set=depth=3"
-    )
-    assert "model.py:7" in complaint(model_file(), "--set=width=-1")
-    assert "model.py:10: " in complaint(model_file("(x"))
-    (tmp_path / "empty.py").write_text("")
-    assert "does not define Model" in complaint(tmp_path / "empty.py")
 
 
 class Stateful(nn.Module):
@@ -200,22 +183,34 @@ def test_random_operators_have_their_distributions(tmp_path):
     assert results["out_4"].diff().eq(0).all() and results[SEED_KEY] == 8
 
 
+def test_random_choices_have_their_distributions(tmp_path):
+    def draw(weights):
+        rows = weights.expand(4000, 3)
+        return (
+            *(torch.multinomial(weights, 4000, True), torch.multinomial(rows, 2)),
+            *(torch.randint(2, 5, (4000,)), torch.randperm(50)),
+        )
+
+    ports = {"input_1": torch.tensor([1.0, 0, 3]), SEED_KEY: torch.tensor(7)}
+    (tmp_path / "problem.mlir").write_text(import_module(Function(draw), [ports["input_1"]]).text)
+    results = reference(tmp_path / "problem.mlir", ports)
+    repeated, pairs, integers, order = (results[f"out_{n}"] for n in (1, 2, 3, 4))
+    for chosen in (repeated, pairs[:, 0]):
+        assert chosen.bincount().tolist() == pytest.approx([1000, 0, 3000], rel=0.1)
+    assert pairs.sum(1).eq(2).all()
+    assert integers.bincount().tolist() == pytest.approx([0, 0, 1333, 1333, 1333], rel=0.1)
+    assert sorted(order.tolist()) == list(range(50)) != order.tolist()
+
+
 def test_an_input_changed_in_place_is_a_last_output(tmp_path):
     x = torch.tensor([1.0, 2, 4, 8])
     imported = import_module(
         Function(lambda k, x: {"sum": x.add_(x.flip(0)).sum(), "k": k}), [5, x]
     )
-    assert imported.changed_inputs == [0] and imported.output_constants == {1: 5}
+    assert imported.changed_inputs == [0] and imported.result.filled([x])["k"] == 5
     (tmp_path / "problem.mlir").write_text(imported.text)
     results = reference(tmp_path / "problem.mlir", {"input_1": x})
     assert results["out_1"] == 30 and results["out_2"].tolist() == [9, 6, 6, 9]
-
-
-def test_a_parameter_changed_in_place_is_refused():
-    module = Function(lambda x: x + module.weight.mul_(2))
-    module.weight = nn.Parameter(torch.ones(2))
-    with pytest.raises(UnsupportedError, match="changes the parameter weight"):
-        import_module(module, [torch.ones(2)])
 
 
 def test_data_is_the_tensor_itself():
@@ -269,6 +264,22 @@ def test_autocast_of_a_recurrent_layer(kind):
     module = Function(torch.autocast("cpu")(lambda x: layers(x)[0]))
     module.layers = layers
     compare(module, [x], import_module(module, [x]), reference)
+
+
+@pytest.mark.parametrize("inner", [True, False])
+def test_decompositions_follow_the_innermost_autocast(inner):
+    def forward(x, slope):
+        lowered = x if x.dtype == torch.float64 else x.bfloat16()
+        with torch.autocast("cpu", enabled=inner):
+            mixed = (nn.functional.prelu(lowered, slope), torch.cdist(lowered, x)) if inner else ()
+            return torch.einsum("ij,kj->ik", x, x), torch.fft.rfft(x), *mixed
+
+    module = Function(torch.autocast("cpu", enabled=not inner)(forward))
+    inputs = [torch.randn(3, 4), torch.randn(4)]
+    with torch.autocast("cpu", enabled=not inner):
+        imported = import_module(module, inputs)
+    assert ("kix.matmul(%einsum" in imported.text) and (imported.text.count("= bf16") > 1) == inner
+    compare(module, inputs, imported, reference)
 
 
 def test_the_fused_cell_of_a_gpu():

@@ -7,6 +7,7 @@ import pytest
 import torch
 import torch.nn.functional as F
 from models import MODELS
+from runners import Holder
 from torch import nn
 
 from kix.importer import Imported, import_module
@@ -23,19 +24,6 @@ def test_model(name, dtype):
     perturb(module)
     inputs = [x.to(dtype) if x.is_floating_point() else x for x in inputs]
     compare(module.to(dtype), inputs, import_module(module, inputs))
-
-
-class Holder(nn.Module):
-    """Gives modules and parameters their keys, and a forward."""
-
-    def __init__(self, forward, **members):
-        super().__init__()
-        self.function = forward
-        for name, member in members.items():
-            setattr(self, name, member)
-
-    def forward(self, *inputs):
-        return self.function(self, *inputs)
 
 
 def check_problem(name, axes, module, *shapes):

@@ -9,7 +9,7 @@ import torch.nn.functional as F
 from runners import Function, reference
 from torch import nn
 
-from kix.importer import import_module
+from kix.importer import UnsupportedError, import_module
 from kix.kernelbench.comparison import MismatchError, compare, perturb
 
 CASES = {}
@@ -44,7 +44,7 @@ def arithmetic(x, y):
         *(torch.nan_to_num(x.sqrt()), x.round(decimals=1), x.log().isfinite(), x.atan2(y)),
         *(x.cosh(), x.asinh(), x.tanh().asin(), x.tanh().acos(), x.sin().atanh(), x.xlogy(y)),
         *(x.logaddexp(y), x.sigmoid().logit(), x.frac(), x.hypot(y), (x.abs() + 1).acosh()),
-        *((1e30 * x).hypot(y), x.log().hypot(y / 0)),
+        *((1e30 * x).hypot(y), x.log().hypot(y / 0), (x + 4).erfc().log(), (x / 0).erfc()),
         *(x.sgn(), x.copysign(y), x.sqrt().fmax(y), x.fmin(y.log()), F.rrelu(x)),
     ]
 
@@ -97,6 +97,7 @@ def sources(x):
             torch.tensor([[1.5], [-2.0]]) * x,
             torch.zeros(2, dtype=torch.bool),
         ),
+        *(torch.arange(False, True, True) + x, torch.arange(True, 3) + x[:2]),
         torch.tensor([float(n * n) for n in range(300)])[:, None] * x,
     ]
 
@@ -106,6 +107,10 @@ def indexing(x, i):
     return [
         *(x[i], x[:, i], x[i, i], x[:, i[0], i[0]], x[i, :, i[0]], x[:, [4, 0]]),
         *(F.embedding(i.abs(), x[0]), x.index_select(1, i[1]), x[0].gather(0, i.abs())),
+        torch.ops.aten._unsafe_masked_index(x, i[..., None, None] > 0, [9 * i], 5),
+        torch.ops.aten._unsafe_masked_index_put_accumulate(x, i[..., None, None] > 0, [i], x[i]),
+        x.repeat_interleave(torch.tensor([2, 0, 1, 2]), 0, output_size=5),
+        x[0].clone().fill_diagonal_(7),
     ]
 
 
@@ -165,6 +170,57 @@ def writes_through_views(x):
     return y, row, second, x
 
 
+@case((4, 6), torch.tensor(-3))
+def numbers_read_from_tensors(x, i):
+    y, peak = x.clone(), x.max().item()
+    y[i] = x[0]
+    y[:, i].mul_(2)
+    return [
+        *(y, x[i], x[1:, i + 1], x / (1 - 2 * peak), x.clamp(max=peak / 2), x > peak / 3),
+        *(torch.full((2,), i.item() // 2), torch.cond(x.sum() > 0, torch.sin, torch.cos, (x,))),
+    ]
+
+
+@case((3, 4, 2), (3, 4))
+def complex_numbers(pairs, x):
+    z, turn = torch.view_as_complex(pairs), torch.polar(torch.ones_like(x), x)
+    return [
+        *(torch.view_as_real(z * turn), z + x, 2j - z, z / turn, x / z, z.conj() * (1 + 2j), z**2),
+        *(z.abs(), z.angle(), z.exp(), z.sqrt(), z.log(), z.real, z.imag, z.to(x.dtype), z.sum(0)),
+        *(z @ turn.mH, torch.einsum("ij,kj->ik", z, turn), torch.cat([z, x])[1:, ::2].flatten()),
+        *(
+            *z.chunk(2, 1),
+            z[[2, 0]],
+            torch.where(x > 0, z, 1j),
+            F.pad(z, (1, 0)),
+            (1j * x).cumsum(1),
+        ),
+        z * torch.tensor([1j, 2, 3, 4 - 1j]),
+    ]
+
+
+@case((3, 4, 2))
+def writes_to_complex_numbers(pairs):
+    own = pairs.clone()
+    z, twice = torch.view_as_complex(own), torch.complex(*[pairs[..., 0]] * 2)
+    row = z[1]
+    z[:2, 1:] *= 2j
+    own[1, 0] = 5
+    z.imag[2] = 7
+    twice.mul_(1 + 1j)
+    return own, row, twice * twice, pairs
+
+
+@case((2, 6, 7), (40,))
+def fourier_transforms(x, signal):
+    fft, spectrum = torch.fft, torch.fft.rfft2(x, norm="ortho")
+    return [
+        *(spectrum, fft.irfft2(spectrum, (6, 7)), fft.irfft(spectrum), fft.rfft(x, 10, 1)),
+        *(fft.fft2(x).real, fft.ifft(spectrum, dim=1), fft.fftshift(fft.fft(signal)).abs()),
+        torch.stft(signal, 16, 4, window=torch.hann_window(16), return_complex=True),
+    ]
+
+
 @case((2, 1, 3, 4), (5, 4, 2), (4,))
 def products(a, b, v):
     return [
@@ -192,6 +248,7 @@ def attention(q, k, rows):
     return [
         attend(q, k, k, is_causal=True, enable_gqa=True),
         attend(q, q, q, rows),
+        attend(q[None], k[None], k[None], enable_gqa=True),
         attend(q[0], q[1], q[0], q[0, 0, :, :3], scale=0.3),
         attend(q, k[:1, :1], k[:1, :1], rows),
         attend(q[None], q[None], q[None], is_causal=True),
@@ -303,6 +360,16 @@ def test_layer(name):
     module, inputs = make(), [torch.randn(shape)]
     perturb(module)
     compare(module, inputs, import_module(module, inputs), reference)
+
+
+def test_a_write_that_a_complex_tensor_would_miss_is_refused():
+    def forward(x):
+        z = x * 1j
+        torch.view_as_real(z).zero_()
+        return z
+
+    with pytest.raises(UnsupportedError, match="changed and read in turn"):
+        import_module(Function(forward), [torch.ones(2)])
 
 
 def test_a_wrong_problem_is_caught():

@@ -15,7 +15,9 @@ from torch.nn.modules import transformer
 from torch.nn.modules.batchnorm import _BatchNorm
 from torch.overrides import TorchFunctionMode
 
+from kix.importer import limits
 from kix.importer.composites import reduce_bags
+from kix.importer.problem import UnsupportedError
 from kix.importer.recurrent import WholeRecurrences
 
 _batch_norm = _BatchNorm.forward
@@ -48,6 +50,19 @@ def _equal_bags(indices: Tensor, table: Tensor, **options: Any) -> Tensor:
     return reduce_bags(rows, belongs, options["mode"])
 
 
+class _Counter(TorchFunctionMode):
+    """Ends a trace that could only give too long a problem, or would never end."""
+
+    calls = 0
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        result = func(*args, **(kwargs or {}))
+        self.calls += isinstance(result, Tensor)
+        if self.calls > limits.OPS:
+            raise UnsupportedError(f"forward is over the limit of {limits.OPS} ops")
+        return result
+
+
 class _Functions(TorchFunctionMode):
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
@@ -69,6 +84,8 @@ def adapted() -> Iterator[None]:
     with (
         mock.patch.object(_BatchNorm, "forward", _batch_norm_with_any_momentum),
         mock.patch.object(transformer, "_detect_is_causal_mask", _is_declared_causal),
+        mock.patch.object(torch.distributions.Distribution, "_validate_args", False),
+        _Counter(),
         WholeRecurrences(),
         _Functions(),
     ):

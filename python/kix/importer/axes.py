@@ -7,8 +7,8 @@ import sympy
 import torch
 
 from kix.importer.expressions import InexpressibleError
+from kix.importer.messages import is_users_file
 from kix.importer.problem import Problem
-from kix.importer.translator import is_users_file
 
 # For each tensor input, the axis that each of its dimensions is.
 InputAxes = Sequence[Mapping[int, str]]

@@ -11,9 +11,9 @@ from pathlib import Path
 from typing import Any
 
 from kix.draws import constructor_notes, record_constructor
-from kix.importer import ModelFile, ModelFileError, UnsupportedError, import_file
+from kix.importer import ModelFile, ModelFileError, UnsupportedError, import_file, limits
 
-BAD_INPUT = 2
+BAD_INPUT, INTERRUPTED = 2, 130
 
 
 def _setting(text: str) -> tuple[str, Any]:
@@ -21,9 +21,9 @@ def _setting(text: str) -> tuple[str, Any]:
     try:
         if equals:
             return name, ast.literal_eval(value)
-    except (SyntaxError, ValueError):
+    except (SyntaxError, TypeError, ValueError, MemoryError, RecursionError):
         pass
-    raise argparse.ArgumentTypeError(f"expected NAME=VALUE with a Python literal, got {text!r}")
+    raise argparse.ArgumentTypeError(f"expected NAME=VALUE with a Python literal, got {text!r:.80}")
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -57,38 +57,57 @@ def _parser() -> argparse.ArgumentParser:
 
 def _write(path: Path, text: str) -> None:
     """Replaces a regular file in one step."""
-    if path.exists() and not path.is_file():
-        path.write_text(text)
+    if path.is_symlink() or (path.exists() and not path.is_file()):
+        path.write_text(text, encoding="utf-8")
         return
     path.parent.mkdir(parents=True, exist_ok=True)
-    partial = path.with_name(f".{path.name}.{os.getpid()}")
+    partial = path.with_name(f".kix-import.{os.getpid()}")
     try:
-        partial.write_text(text)
+        partial.write_text(text, encoding="utf-8")
         partial.replace(path)
     finally:
         partial.unlink(missing_ok=True)
 
 
+def _translate(options: argparse.Namespace) -> str:
+    file = ModelFile(options.model, dict(options.set))
+    if options.constructor:
+        return json.dumps(record_constructor(file.model))
+    imported = import_file(file, with_axes=not options.no_axes, training=not options.eval)
+    text = imported.text + constructor_notes(file.model)
+    if len(text) > limits.PROBLEM_BYTES:
+        raise UnsupportedError(f"the problem is over the limit of {limits.PROBLEM_BYTES >> 20} MiB")
+    return text
+
+
+def _refuse(message: str) -> int:
+    print(f"kix-import: error: {message}", file=sys.stderr)
+    return BAD_INPUT
+
+
 def main(argv: Sequence[str] | None = None) -> int:
     parser = _parser()
     options = parser.parse_args(argv)
-    if options.output and options.output.resolve() == options.model.resolve():
-        parser.error("-o names the model's own file")
+    with contextlib.suppress(OSError):
+        if options.output and options.output.samefile(options.model):
+            parser.error("-o names the model's own file")
     try:
         with contextlib.redirect_stdout(sys.stderr):  # The model may print.
-            file = ModelFile(options.model, dict(options.set))
-            if options.constructor:
-                text = json.dumps(record_constructor(file.model))
-            else:
-                imported = import_file(
-                    file, with_axes=not options.no_axes, training=not options.eval
-                )
-                text = imported.text + constructor_notes(file.model)
+            text = _translate(options)
+    except (ModelFileError, UnsupportedError) as error:
+        is_placed = str(options.model) in str(error)
+        return _refuse(str(error) if is_placed else f"{options.model}: {error}")
+    except RecursionError:
+        return _refuse(f"{options.model}: its inputs or its layers nest too deeply")
+    except MemoryError:
+        return _refuse(f"{options.model}: there is not enough memory to import it")
+    except KeyboardInterrupt:
+        return INTERRUPTED
+    try:
         if options.output:
             _write(options.output, text)
         else:
-            sys.stdout.write(text)
-    except (ModelFileError, UnsupportedError, OSError) as error:
-        print(f"kix-import: error: {error}", file=sys.stderr)
-        return BAD_INPUT
+            print(text, end="", flush=True)
+    except OSError as error:
+        return _refuse(f"cannot write {options.output or 'standard output'}: {error.strerror}")
     return 0

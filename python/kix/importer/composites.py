@@ -12,6 +12,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from kix.importer.expressions import example_of
 from kix.importer.problem import UnsupportedError
 from kix.importer.recurrent import gru_step, lstm_step
 from kix.importer.registry import COMPOSITES, Composite, ranked
@@ -29,7 +30,7 @@ def _composes(names: str) -> Callable[[Composite], Composite]:
 
 
 def _limit(*extents: Any) -> None:
-    comparisons = math.prod(getattr(getattr(n, "node", n), "hint", n) for n in extents)
+    comparisons = math.prod(map(example_of, extents))
     if comparisons > _MOST_COMPARISONS:
         raise UnsupportedError(f"at this size it would take {comparisons:.1e} comparisons")
 
@@ -204,6 +205,38 @@ def median(name: str, x: Tensor, dim: int | None = None, keepdim: bool = False) 
     peaks, peak_places = x.max(dim, keepdim)
     has_nan = peaks.isnan()
     return torch.where(has_nan, peaks, values), torch.where(has_nan, peak_places, places)
+
+
+@_composes("multinomial")
+def multinomial(name: str, weights: Tensor, count: int, replacement: bool, _: Any) -> Tensor:
+    weights = weights.to(torch.promote_types(weights.dtype, torch.float32))
+    if replacement:
+        _limit(*weights.shape, count)
+        weights = weights[..., None, :].expand(*weights.shape[:-1], count, -1)
+    # Of waiting times that are exponential, each is the shortest in proportion to its rate.
+    urgency = weights / -torch.log1p(-torch.rand_like(weights).clamp(min=2**-25))
+    return urgency.argmax(-1) if replacement else urgency.topk(count).indices
+
+
+@_composes("randperm")
+def randperm(name: str, count: int, *options: Any) -> Tensor:
+    dtype, _, device, _ = options[-4:]
+    return torch.rand(count, device=device).argsort().to(dtype or torch.int64)
+
+
+@_composes("fill_diagonal")
+def fill_diagonal(name: str, x: Tensor, value: Any, wraps: bool) -> Tensor:
+    if x.dim() != 2 or wraps:
+        raise UnsupportedError("only the plain diagonal of a matrix can be filled")
+    return x.masked_fill(_range(x.shape[0], x)[:, None] == _range(x.shape[1], x), value)
+
+
+@_composes("embedding_renorm")
+def renormalize_rows(name: str, table: Tensor, indices: Tensor, most: float, p: float) -> Tensor:
+    _limit(table.shape[0], indices.numel())
+    is_used = (_range(table.shape[0], table)[:, None] == indices.flatten()).any(1, keepdim=True)
+    norms = torch.linalg.vector_norm(table, p, 1, keepdim=True)
+    return torch.where(is_used & (norms > most), table * (most / (norms + 1e-7)), table)
 
 
 @_composes("searchsorted")

@@ -85,7 +85,7 @@ def attention(problem: Problem, call: Call) -> Any:
     fits = fits and key.shape[1] == value.shape[1] and query.shape[1] % key.shape[1] == 0
     if call["dropout_p"] > 0 or not fits:
         scores, mask = _attention_weights(problem, call, mask), None
-        result = problem.add("matmul", scores, _operands(problem, call, "value")[0])
+        result = problem.add("matmul", scores, _for_each_head(problem, call, "value"))
     else:
         causal = call["is_causal"] or None
         result = problem.add("attention", *inputs, mask, causal=causal, scale=call["scale"])
@@ -93,11 +93,20 @@ def attention(problem: Problem, call: Call) -> Any:
     return result if isinstance(call.result, torch.Tensor) else [result]
 
 
+def _for_each_head(problem: Problem, call: Call, name: str) -> Value:
+    shared = _operands(problem, call, name)[0]
+    if not call.get("enable_gqa"):
+        return shared
+    *batch, groups, length, width = shared.shape
+    heads = call["query"].shape[-3]
+    spread = problem.reshape(shared, [*batch, groups, 1, length, width])
+    spread = problem.broadcast(spread, [*batch, groups, heads // groups, length, width])
+    return problem.reshape(spread, [*batch, heads, length, width])
+
+
 def _attention_weights(problem: Problem, call: Call, mask: Value | None) -> Value:
     """For what kix.attention does not take: dropout, and broadcast or further batch dimensions."""
-    if call.get("enable_gqa"):
-        raise UnsupportedError("grouped-query attention needs 4 dimensions and no dropout")
-    query, key = _operands(problem, call, "query", "key")
+    query, key = _operands(problem, call, "query")[0], _for_each_head(problem, call, "key")
     shape = [*call.shape[:-1], key.shape[-2]]
     key = problem.permute(key, [*range(key.rank - 2), -1, -2])
     scale = call.get("scale", query.shape[-1] ** -0.5)
@@ -116,6 +125,8 @@ def _attention_weights(problem: Problem, call: Call, mask: Value | None) -> Valu
 @translates("rnn")
 def rnn(problem: Problem, call: Call) -> Any:
     """kix::rnn, which stands in for PyTorch's recurrent operators in a trace."""
+    if call.dtype == torch.float64:
+        raise UnsupportedError("a recurrent layer does not compile for float64")
     kind, states, weights = f"rnn {call['cell']}", call["states"], call["weights"]
     flags = {name: call[name] for name in ("bias", "bidirectional", "batch_first")}
     # Dropout lies between the layers, so with it each is an op of its own.

@@ -8,7 +8,7 @@ from typing import Any
 import torch
 
 from kix.importer.expressions import Extent
-from kix.importer.problem import Problem, UnsupportedError, Value
+from kix.importer.problem import Problem, UnsupportedError, Value, is_too_wide
 from kix.importer.registry import Call, ranked, translates
 
 
@@ -64,6 +64,8 @@ def _select(problem: Problem, source: Value, axis: int, index: Extent) -> Value:
 
 @translates("select")
 def select(problem: Problem, call: Call) -> Any:
+    if isinstance(call["index"], Value):
+        return problem.add("take", call[0], call["index"], axis=call["dim"] % call[0].rank)
     return _select(problem, call[0], call["dim"], call["index"])
 
 
@@ -124,6 +126,17 @@ def repeat(problem: Problem, call: Call) -> Any:
     return problem.reshape(problem.broadcast(spread, tiled), call.shape)
 
 
+@translates("repeat_interleave")
+def places_of_repeats(problem: Problem, call: Call) -> Any:
+    """The overload that takes only counts. The others pick by it."""
+    if "self" in call.arguments:
+        return NotImplemented
+    ends = problem.add("cumulative sum", call["repeats"], axis=0)
+    places = problem.reshape(problem.add("iota", length=call.shape[0]), [call.shape[0], 1])
+    passed = problem.add("reduction sum", problem.apply("le", ends, places), axes=[1])
+    return problem.convert(passed.typed(call.shape, torch.int64), call.dtype)
+
+
 def replace_view(problem: Problem, base: Value, view: Value, new: Value) -> Value:
     """`base` after `new` is written to `view`, which derives from it by views alone."""
     if view is base:
@@ -135,9 +148,19 @@ def replace_view(problem: Problem, base: Value, view: Value, new: Value) -> Valu
         whole = problem.permute(new, sorted(range(new.rank), key=op.attributes["order"].index))
     elif op.kind == "slice":
         whole = _replace_slice(problem, source, new, op.attributes)
+    elif op.kind == "take" and "axis" in op.attributes:  # A `select` by a number from a tensor.
+        whole = _replace_selected(problem, source, new, op.operands[1], op.attributes["axis"])
     else:
         raise UnsupportedError(f"writing through a view made by {op.kind} is not supported")
     return replace_view(problem, base, source, whole.typed(source.shape, source.dtype))
+
+
+def _replace_selected(problem: Problem, source: Value, new: Value, at: Value, axis: int) -> Value:
+    extent, trailing = source.shape[axis], source.shape[axis + 1 :]
+    places = problem.reshape(problem.add("iota", length=extent), [extent] + [1] * len(trailing))
+    chosen = problem.apply("eq", places, problem.apply("remainder", at, extent))
+    spread = problem.reshape(new, [*source.shape[:axis], 1, *trailing])
+    return problem.apply("where", chosen, spread, source)
 
 
 def _replace_slice(problem: Problem, source: Value, new: Value, where: dict[str, Any]) -> Value:
@@ -178,6 +201,8 @@ def copy(problem: Problem, call: Call) -> Any:
 @translates("full full_like new_full fill scalar_tensor")
 def fill(problem: Problem, call: Call) -> Any:
     value = call.get("fill_value", call.get("value", call.get("s", "ones" in call.name)))
+    if call.dtype == torch.int64 and is_too_wide(value):
+        value = problem.wide_integer(value)
     if isinstance(value, Value):
         return problem.broadcast(problem.convert(value, call.dtype), call.shape)
     value = int(value) if isinstance(value, bool) else value
@@ -194,6 +219,24 @@ def arange(problem: Problem, call: Call) -> Any:
 def random(problem: Problem, call: Call) -> Any:
     numbers = call.draw("normal" if "randn" in call.name else "uniform", call.shape)
     return problem.convert(numbers, call.dtype)
+
+
+@translates("randint randint_like")
+def random_integers(problem: Problem, call: Call) -> Any:
+    low = call.get("low", 0)
+    if not isinstance(call["high"], int) or call["high"] - low > 2**32:
+        raise UnsupportedError("its range must be a number of at most 2^32")
+    # A draw has 24 bits.
+    upper, lower = (
+        problem.apply(
+            "copy", problem.apply("mul", call.draw("uniform", call.shape), scale), dtype=torch.int64
+        )
+        for scale in (2**48, 2**24)
+    )
+    offsets = problem.apply("remainder", problem.apply("add", upper, lower), call["high"] - low)
+    return problem.convert(
+        problem.apply("add", offsets, low).typed(call.shape, torch.int64), call.dtype
+    )
 
 
 @translates("uniform normal")

@@ -61,6 +61,16 @@ def _acosh(f: Any, x: Value) -> Value:
     return f("log1p", f("add", above, f("mul", f("sqrt", above), f("sqrt", f("add", x, 1)))))
 
 
+def _erfc(f: Any, x: Value) -> Value:
+    # From 1.5 on, 1 - erf(x) has lost its digits, and Laplace's continued fraction converges.
+    fraction = x
+    for term in range(20, 0, -1):
+        fraction = f("add", x, f("div", term / 2, fraction))
+    tail = f("div", f("exp", f("neg", f("mul", x, x))), f("mul", fraction, math.sqrt(math.pi)))
+    is_in_tail = f("maximum", f("sign", f("sub", x, 1.5)), 0)
+    return f("where", f("copy", is_in_tail, dtype=torch.bool), tail, f("sub", 1, f("erf", x)))
+
+
 # Rare functions that PyTorch does not decompose, in terms of `f(name, *arguments)`.
 _FORMULAS: dict[str, Any] = {
     "sinh": lambda f, x: f("mul", f("sub", f("expm1", x), f("expm1", f("neg", x))), 0.5),
@@ -70,7 +80,7 @@ _FORMULAS: dict[str, Any] = {
     "asinh": _asinh,
     "acosh": _acosh,
     "atanh": lambda f, x: f("mul", f("sub", f("log1p", x), f("log1p", f("neg", x))), 0.5),
-    "erfc": lambda f, x: f("sub", 1, f("erf", x)),
+    "erfc": _erfc,
     "log10": lambda f, x: f("mul", f("log", x), math.log10(math.e)),
 }
 

@@ -39,6 +39,11 @@ class InexpressibleError(Exception):
         self.symbols = symbols
 
 
+def example_of(extent: Extent) -> int:
+    """Its value in the trace. It adds no guard."""
+    return int(extent.node.hint) if isinstance(extent, torch.SymInt) else extent
+
+
 def spell(number: Any, symbols: Mapping[Any, str]) -> str:
     if isinstance(number, torch.SymInt | torch.SymFloat | torch.SymBool):
         fixed = {symbol: int(text) for symbol, text in symbols.items() if text.isdigit()}

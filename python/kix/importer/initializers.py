@@ -10,6 +10,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
 from kix.importer.problem import Initializer
+from kix.importer.structures import as_real
 
 _KEEPING = {"clone", "_to_copy", "lift_fresh", "lift_fresh_copy", "repeat", "_unsafe_view", "clamp"}
 
@@ -71,7 +72,8 @@ class FillRecorder(TorchDispatchMode):
             if isinstance(self._fills.get(storage._cdata, (None, None))[1], Triangle):
                 del self._fills[storage._cdata]
             return
-        self._fills[storage._cdata] = (result, self._derive(name, given, result))
+        fill = None if result.is_complex() else self._derive(name, given, result)
+        self._fills[storage._cdata] = (result, fill)
 
     def _derive(self, name: str, given: dict[str, Any], result: Any) -> Any:
         tensors = [leaf for leaf in tree_leaves(given) if isinstance(leaf, torch.Tensor)]
@@ -114,6 +116,7 @@ def _range_of(tensor: torch.Tensor) -> Initializer | None:
     if isinstance(tensor, FakeTensor) or tensor.is_meta or tensor.numel() == 0:
         return None
     with torch.utils._python_dispatch._disable_current_modes():
+        tensor = as_real(tensor)
         low, high = (bound.item() for bound in torch.aminmax(tensor.detach()))
     if low == high:
         return _constant(low)
@@ -124,7 +127,7 @@ def _range_of(tensor: torch.Tensor) -> Initializer | None:
 
 def default_fill(tensor: torch.Tensor, role: str) -> Initializer:
     """For a tensor of which only the type is known."""
-    if not tensor.is_floating_point():
+    if not (tensor.is_floating_point() or tensor.is_complex()):
         return Initializer("uniform", (0, 2))
     if role == "parameter" and tensor.dim() > 1:
         bound = 1 / math.sqrt(max(math.prod(tensor.shape[1:]), 1))

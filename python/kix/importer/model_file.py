@@ -5,7 +5,6 @@ import contextlib
 import dis
 import functools
 import sys
-import traceback
 import types
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
@@ -13,13 +12,14 @@ from typing import Any
 
 import torch
 from torch._subclasses import FakeTensorMode
-from torch.utils._pytree import tree_leaves
 
+from kix.importer import limits
 from kix.importer.axes import InputAxes
 from kix.importer.initializers import FillRecorder
+from kix.importer.messages import first_line, place_of
 from kix.importer.problem import UnsupportedError
+from kix.importer.structures import flatten, tensors_in
 from kix.importer.tracing import Imported, import_module
-from kix.importer.translator import users_line
 from kix.importer.widths import with_width_axes
 
 _ENTRY_POINTS = ("Model", "get_inputs", "get_init_inputs")
@@ -51,9 +51,27 @@ class _Overrides(dict[str, Any]):
 
     def _setting(self, name: str, value: Any) -> Any:
         self.unused.discard(name)
-        if name not in self._settings and type(value) in (tuple, list):
+        sets_entry = any(setting.startswith(f"{name}_") for setting in self._settings)
+        if sets_entry and name not in self._settings and type(value) in (tuple, list):
             return type(value)(self._setting(f"{name}_{i}", item) for i, item in enumerate(value))
         return self._settings.get(name, value)
+
+
+def _parse(path: Path) -> ast.Module:
+    try:
+        with path.open("rb") as file:
+            source = file.read(limits.MODEL_BYTES + 1)
+    except OSError as error:
+        raise ModelFileError(f"cannot read {path}: {error.strerror}") from None
+    if len(source) > limits.MODEL_BYTES:
+        raise ModelFileError(f"{path} is over the limit of {limits.MODEL_BYTES >> 20} MiB")
+    try:
+        return ast.parse(source, str(path))
+    except (SyntaxError, ValueError) as error:
+        line = getattr(error, "lineno", None) or 1
+        raise ModelFileError(f"{path}:{line}: {error.args[0]}") from None
+    except (MemoryError, RecursionError):
+        raise ModelFileError(f"{path} nests too deeply for Python's parser") from None
 
 
 class ModelFile:
@@ -70,12 +88,7 @@ class ModelFile:
         edit: Callable[[ast.Module], ast.Module] = lambda tree: tree,
     ) -> None:
         self.path, self.settings, self._edit = path, dict(settings or {}), edit
-        try:
-            self._tree = edit(ast.parse(path.read_bytes(), str(path)))
-        except OSError as error:
-            raise ModelFileError(f"cannot read {path}: {error.strerror}") from None
-        except (SyntaxError, ValueError) as error:
-            raise ModelFileError(f"{path}:{getattr(error, 'lineno', 1)}: {error.args[0]}") from None
+        self._tree = edit(_parse(path))
         module = sys.modules["kix_model"] = types.ModuleType("kix_model")
         self.namespace = module.__dict__
         self.namespace["__file__"] = str(path)
@@ -94,25 +107,24 @@ class ModelFile:
     @contextlib.contextmanager
     def _running(self) -> Iterator[None]:
         """Turns a failure of the user's code into an error that names its line."""
-        sys.path.insert(0, str(self.path.parent))
+        folder = str(self.path.parent)
+        sys.path.insert(0, folder)
         try:
             yield
-        except Exception as error:
-            place = users_line("".join(traceback.format_tb(error.__traceback__)))
-            reason = (str(error).strip().splitlines() or [""])[0]
-            raise ModelFileError(
-                f"{type(error).__name__}{place or f' in {self.path}'}: {reason}"
-            ) from error
+        except (Exception, SystemExit) as error:
+            place = place_of(error) or f" in {self.path}"
+            raise ModelFileError(f"{type(error).__name__}{place}: {first_line(error)}") from error
         finally:
-            sys.path.remove(str(self.path.parent))
+            with contextlib.suppress(ValueError):
+                sys.path.remove(folder)
 
     def integers(self) -> dict[str, int]:
-        """The module-level integers and the entries of tuples of them, in the file's order."""
+        """The module-level integers and the entries of short tuples, in the file's order."""
         found = {}
         for name, value in self.namespace.items():
             if type(value) is int:
                 found[name] = value
-            elif type(value) in (tuple, list):
+            elif type(value) in (tuple, list) and len(value) <= limits.RANK:
                 found |= {f"{name}_{i}": n for i, n in enumerate(value) if type(n) is int}
         return found
 
@@ -140,8 +152,7 @@ class ModelFile:
         return found
 
     def init_inputs(self) -> list[Any]:
-        with self._running():
-            return list(self.namespace["get_init_inputs"]())
+        return self._arguments_from("get_init_inputs")
 
     def model(self) -> torch.nn.Module:
         arguments = self.init_inputs()
@@ -152,13 +163,20 @@ class ModelFile:
         return model
 
     def inputs(self) -> list[Any]:
+        return self._arguments_from("get_inputs")
+
+    def _arguments_from(self, function: str) -> list[Any]:
         with self._running():
-            return list(self.namespace["get_inputs"]())
+            found = self.namespace[function]()
+        if not isinstance(found, list | tuple):
+            kind = "tensor" if torch.is_tensor(found) else type(found).__name__
+            raise ModelFileError(f"{self.path}: {function} must give a list, not a {kind}")
+        return list(found)
 
     @functools.cached_property
     def _input_shapes(self) -> list[tuple[int, ...]]:
         with FakeTensorMode(allow_non_fake_inputs=True):
-            return [tuple(x.shape) for x in tree_leaves(self.inputs()) if torch.is_tensor(x)]
+            return [tuple(x.shape) for x in tensors_in(self.inputs())]
 
     @functools.cached_property
     def _all_but_shapes(self) -> str:
@@ -172,15 +190,16 @@ class ModelFile:
         named = {name for node in definitions for name in _global_names(node)}
         values = {n: v for n, v in self.namespace.items() if n in named and not callable(v)}
         with FakeTensorMode(allow_non_fake_inputs=True):
-            plain = [x for x in tree_leaves(self.inputs()) if not torch.is_tensor(x)]
+            plain = [x for x in flatten(self.inputs())[0] if not torch.is_tensor(x)]
             return repr((values, self.init_inputs(), plain))
 
     def input_axes(self) -> InputAxes:
         """The variables that are extents of inputs, and that nothing else depends on."""
         integers = self.integers()
         axes: list[dict[int, str]] = [{} for _ in self._input_shapes]
-        for name in integers:
-            if _can_name_axis(name):
+        extents = {extent for shape in self._input_shapes for extent in shape}
+        for name, value in integers.items():
+            if _can_name_axis(name) and value in extents:
                 # First with the variables that follow it, and else with those held still.
                 for position, dimension in self._extents(name, {}) or self._extents(name, integers):
                     axes[position].setdefault(dimension, name)
@@ -245,7 +264,7 @@ def _import(file: ModelFile, input_axes: InputAxes | None, training: bool) -> tu
         name=file.path.stem,
         input_axes=input_axes,
         fill_of=recorder.fill_or_range_of,
-        with_changed_inputs=False,
+        is_live=False,
     )
     return imported, sum(parameter.numel() for parameter in model.parameters())
 

@@ -1,5 +1,7 @@
 """A kix problem under construction, and its text."""
 
+import hashlib
+import math
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -7,7 +9,8 @@ from typing import Any
 
 import torch
 
-from kix.importer.expressions import Extent, spell
+from kix.importer import limits
+from kix.importer.expressions import Extent, example_of, spell
 
 FORMAT_VERSION = 1
 
@@ -53,6 +56,10 @@ class Value:
     def typed(self, shape: Sequence[Extent], dtype: torch.dtype) -> "Value":
         if dtype not in DTYPE_NAMES:
             raise UnsupportedError(f"the dtype {dtype} is not supported")
+        if len(shape) > limits.RANK:
+            raise UnsupportedError(f"a rank of {len(shape)} is over the limit of {limits.RANK}")
+        if math.prod(extents := list(map(example_of, shape))) > limits.ELEMENTS:
+            raise UnsupportedError(f"the shape {extents} is over the limit of 2^48 elements")
         self.type = (tuple(shape), dtype)
         return self
 
@@ -98,7 +105,10 @@ class Problem:
         if key is not None and re.search(r"^\.|[{/\\]", key):
             raise UnsupportedError(f"the name {key!r} cannot name a buffer's file")
         op = Op(role, [], {"key": key, "initializer": initializer}, key or "input")
-        op.results.append(Value(op).typed(example.shape, example.dtype))
+        try:
+            op.results.append(Value(op).typed(example.shape, example.dtype))
+        except UnsupportedError as error:
+            raise UnsupportedError(f"{key or f'input {len(self.ports) + 1}'}: {error}") from None
         self.ports.append(op)
         return op.results[0]
 
@@ -107,6 +117,8 @@ class Problem:
         written = {name: value for name, value in attributes.items() if value is not None}
         if "dtype" in written and written["dtype"] not in DTYPE_NAMES:
             raise UnsupportedError(f"the dtype {written['dtype']} is not supported")
+        if len(self.ports) + len(self.ops) >= limits.OPS:
+            raise UnsupportedError(f"the problem is over the limit of {limits.OPS} ops")
         op = Op(kind, operands, written, self.label)
         op.results = [Value(op) for _ in range(count)]
         self.ops.append(op)
@@ -116,7 +128,15 @@ class Problem:
         return self.add_several(1, kind, *operands, **attributes)[0]
 
     def apply(self, function: str, *arguments: Any, dtype: torch.dtype | None = None) -> Value:
+        types = [x.dtype for x in arguments if isinstance(x, Value) and x.type]
+        if dtype == torch.int64 or (dtype is None and torch.int64 in types):
+            arguments = tuple(self.wide_integer(x) if is_too_wide(x) else x for x in arguments)
         return self.add(f"elementwise {function}", *arguments, dtype=dtype)
+
+    def wide_integer(self, number: int) -> Value:
+        high, low = divmod(number, 2**32)
+        upper = self.add("fill", shape=[], value=high, dtype=torch.int64)
+        return self.apply("add", self.apply("mul", upper, 2**32), low).typed([], torch.int64)
 
     def convert(self, value: Value, dtype: torch.dtype) -> Value:
         if value.dtype == dtype:
@@ -148,6 +168,21 @@ class Problem:
         shape[axis] = length
         part = self.add("slice", value, axis=axis, start=start, end=start + length)
         return part.typed(shape, value.dtype)
+
+    def fingerprint(self, earlier_draws: int = 0) -> object:
+        """Equal for problems that compute their results by the same ops."""
+        names = {op.results[0]: op.attributes["key"] or str(n) for n, op in enumerate(self.ports)}
+        for op in self.ops:
+            attributes, first = dict(op.attributes), op.results[0]
+            if "stream" in attributes:
+                attributes["stream"] -= earlier_draws
+            operands = [names[x] if isinstance(x, Value) else x for x in op.operands]
+            digest = hashlib.sha256(repr((op.kind, operands, attributes)).encode()).hexdigest()
+            names |= {result: f"{digest}.{n}" for n, result in enumerate(op.results)}
+            if op.kind == "slice" and first.type and first.type == op.operands[0].type:
+                names[first] = operands[0]
+        updates = {names[state]: names[new] for state, new in self.updates}
+        return [names[output] for output in self.outputs], updates
 
     def text(self, name: str, axes: Mapping[str, int], symbols: Mapping[Any, str]) -> str:
         """`symbols` says how each symbol of PyTorch's is written: as an axis, or as its value."""
@@ -192,6 +227,11 @@ class Problem:
         lines += [f"kix.update {names[state]} to {names[new]}" for state, new in self.updates]
         lines.append(f"kix.output {show(self.outputs)[1:-1]}")
         return header + " {\n" + "".join(f"  {line}\n" for line in lines) + "}\n"
+
+
+def is_too_wide(number: object) -> bool:
+    """For a problem's numbers, which are doubles. The largest i64 survives by saturation."""
+    return isinstance(number, int) and float(number) != number and abs(number) < 2**63 - 1
 
 
 def same_shape(a: Sequence[Extent], b: Sequence[Extent]) -> bool:

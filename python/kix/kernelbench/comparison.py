@@ -19,6 +19,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 from kix.importer import SEED_KEY, Imported
 from kix.importer.problem import DTYPE_NAMES
+from kix.importer.structures import as_real, tensors_in
 from kix.toolchain import run_tool
 
 Tensors = dict[str, Tensor]
@@ -159,8 +160,10 @@ def _run_eager(module: torch.nn.Module, inputs: Sequence[Any], seed: int, wide: 
     """The outputs, and the buffers afterwards; with `wide`, in float64. It changes neither."""
 
     def copy(tensor: Tensor) -> Tensor:
-        widens = wide and tensor.is_floating_point()
-        return tensor.to(torch.float64 if widens else tensor.dtype, copy=True)
+        widens = wide and (tensor.is_floating_point() or tensor.is_complex())
+        return tensor.to(
+            torch.promote_types(tensor.dtype, torch.float64) if widens else tensor.dtype, copy=True
+        )
 
     states = _stored(module).keys() - dict(module.named_parameters(remove_duplicate=False)).keys()
     previous = torch.get_default_dtype()
@@ -168,8 +171,10 @@ def _run_eager(module: torch.nn.Module, inputs: Sequence[Any], seed: int, wide: 
     try:
         with torch.no_grad(), _on_copies(module, copy), _SameRandomBits(seed):
             result = module(*pytree.tree_map_only(Tensor, copy, inputs))
-            outputs = [x.clone() for x in pytree.tree_leaves(result) if torch.is_tensor(x)]
-            buffers = {name: x.clone() for name, x in _stored(module).items() if name in states}
+            outputs = [as_real(x.clone()) for x in tensors_in(result)]
+            buffers = {
+                name: as_real(x.clone()) for name, x in _stored(module).items() if name in states
+            }
     finally:
         torch.set_default_dtype(previous)
     names = ["out"] if len(outputs) == 1 else [f"out_{n + 1}" for n in range(len(outputs))]
@@ -249,8 +254,7 @@ class Expectation:
 
     @staticmethod
     def of(module: torch.nn.Module, inputs: Sequence[Any], imported: Imported) -> "Expectation":
-        tensors = [x for x in pytree.tree_leaves(inputs) if torch.is_tensor(x)]
-        ports = {f"input_{n + 1}": x for n, x in enumerate(tensors)}
+        ports = {f"input_{n + 1}": x for n, x in enumerate(tensors_in(inputs))}
         ports |= imported.extras | _stored(module)
         seed = int(ports.get(SEED_KEY, 0))
         truth, plain = (_run_eager(module, inputs, seed, wide) for wide in (True, False))
@@ -258,7 +262,9 @@ class Expectation:
         if has_convolutions(imported.text):
             with _Tf32Convolutions():
                 policies["eager"] = _run_eager(module, inputs, seed, wide=False)
-        return Expectation({name: x.detach() for name, x in ports.items()}, truth, policies)
+        return Expectation(
+            {name: as_real(x.detach()) for name, x in ports.items()}, truth, policies
+        )
 
     def judge(self, results: Tensors, precision: str) -> float:
         """Gives the largest relative L2 error of any output or state. Raises MismatchError."""
