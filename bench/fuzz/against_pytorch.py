@@ -248,6 +248,9 @@ def check(folder: Path, seen: Counter[str]) -> str:
 
 
 def main() -> int:
+    if len(sys.argv) != 2 or not Path(sys.argv[1]).is_dir():
+        print(__doc__, file=sys.stderr)
+        return 2
     torch.set_num_threads(1)
     seen: Counter[str] = Counter()
     verdicts = Counter(check(folder, seen) for folder in sorted(Path(sys.argv[1]).iterdir()))

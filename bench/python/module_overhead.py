@@ -9,6 +9,7 @@ import resource
 import sys
 import tempfile
 import timeit
+from collections.abc import Callable
 from pathlib import Path
 
 import torch
@@ -23,12 +24,12 @@ import kix  # noqa: E402
 from kix import cache, launcher  # noqa: E402
 
 
-def microseconds(call):
+def microseconds(call: Callable[[], object]) -> float:
     """The best of many short runs, which is steady on a busy machine."""
     return min(timeit.repeat(call, number=50, repeat=200)) / 50 * 1e6
 
 
-def time_calls():
+def time_calls() -> None:
     block = [nn.BatchNorm2d(8), nn.ReLU(), nn.Conv2d(8, 8, 1, bias=False), nn.AvgPool2d(2)]
     models = {
         "ReLU": (nn.ReLU(), torch.randn(8, 64)),
@@ -48,7 +49,7 @@ def time_calls():
     print(f"{'torch.empty, for scale':31}{microseconds(lambda: torch.empty((8, 64))):11.1f}")
 
 
-def sweep_shapes(stand_in, count):
+def sweep_shapes(stand_in: StandIn, count: int) -> None:
     compiled = kix.compile(nn.ReLU(), torch.empty(1))
     for size in range(1, count + 1):
         compiled(torch.empty(size))
@@ -62,7 +63,7 @@ def sweep_shapes(stand_in, count):
             )
 
 
-def main():
+def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--shapes", type=int, default=0, help="also compile so many shapes")
     shapes = parser.parse_args().shapes

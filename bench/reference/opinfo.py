@@ -25,7 +25,7 @@ from kix.kernelbench.comparison import MismatchError, compare
 LARGEST_SAMPLE = 20_000
 # Their results are arbitrary, random or depend on strides, which a problem does not have.
 UNDEFINED = ("empty", "rand", "dropout", "as_strided", "resize", "bernoulli", "normal_", "uniform")
-RANDOM = ("cauchy", "exponential", "geometric", "nn.functional.rrelu")
+RANDOM = ("cauchy", "exponential", "geometric", "multinomial", "nn.functional.rrelu")
 # The truth never rounds to a 16-bit type; and it takes pi in f32, so a sine of it is not quite 0.
 ROUNDED_OTHERWISE = ("half", "bfloat16", "signal.windows.hann")
 TO_INTEGERS = ("byte", "char", "short", "int", "long")

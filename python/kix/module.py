@@ -34,6 +34,7 @@ ScheduleLike = str | os.PathLike[str] | Mapping[str, Any]
 
 # Tracing swaps a module's weights for a moment, and PyTorch's tracer is not reentrant.
 _tracing = threading.RLock()
+_is_tracing = _tracing._is_owned  # type: ignore[attr-defined]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -413,6 +414,12 @@ class CompiledModule(nn.Module):
         self.original._apply(fn, recurse)
         return self
 
+    def state_dict(self, *args: Any, **kwargs: Any) -> Any:
+        return self.original.state_dict(*args, **kwargs)
+
+    def _load_from_state_dict(self, *args: Any, **kwargs: Any) -> None:
+        self.original._load_from_state_dict(*args, **kwargs)
+
     def prepare(self, *args: Any, **kwargs: Any) -> cache.Artifact:
         """Compiles for such a call without making it, and gives the PTX, case and schedule."""
         return self._variants.find(args, kwargs)[0].artifact
@@ -424,12 +431,14 @@ class CompiledModule(nn.Module):
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         # Module's own way to forward takes a tenth of a call's time, and matters only for hooks.
-        if self._forward_hooks or self._forward_pre_hooks or any(_GLOBAL_HOOKS):
+        if self._forward_hooks or self._forward_pre_hooks or any(_GLOBAL_HOOKS) or _is_tracing():
             return super().__call__(*args, **kwargs)
         variant, tensors = self._variants.find(args, kwargs)
         return variant.run(tensors, args, kwargs)
 
     def forward(self, *args: Any, **kwargs: Any) -> Any:
+        if _is_tracing():  # It is part of a larger module, which is compiled whole.
+            return self.original(*args, **kwargs)
         variant, tensors = self._variants.find(args, kwargs)
         return variant.run(tensors, args, kwargs)
 

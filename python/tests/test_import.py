@@ -292,6 +292,13 @@ def test_the_fused_cell_of_a_gpu():
     compare(plain, [torch.randn(x.shape) for x in inputs], import_module(fused, inputs), reference)
 
 
+def test_a_grouped_product():
+    inputs = [torch.randn(5, 8).bfloat16(), torch.randn(3, 8, 8).bfloat16()]
+    grouped = Function(lambda x, w: torch._grouped_mm(x, w, torch.tensor([2, 2, 5]).int()))
+    plain = Function(lambda x, w: torch.cat([x[:2] @ w[0], x[2:] @ w[2]]))
+    compare(plain, inputs, import_module(grouped, inputs), reference)
+
+
 def test_a_graph_of_aten_operators():
     module = nn.Sequential(nn.Conv1d(2, 4, 3), nn.GroupNorm(2, 4), nn.MaxPool1d(2), nn.Linear(3, 2))
     inputs = [torch.randn(2, 2, 8)]

@@ -157,6 +157,30 @@ def test_copies_are_independent_and_come_from_the_cache(gpu, compiles):
     assert not compiles
 
 
+def test_it_may_be_part_of_a_module_that_is_compiled(gpu):
+    layer, x = nn.Linear(6, 2), torch.randn(4, 6)
+    outer = nn.Sequential(kix.compile(layer, x), nn.ReLU())
+    assert_close(kix.compile(outer, x)(x), layer(x).relu())
+
+
+def test_saves_and_loads_as_the_original_does(gpu):
+    eager = Affine()
+    eager.register_state_dict_post_hook(lambda _, saved, *rest: saved.update(shift=eager.shift))
+    eager.register_load_state_dict_pre_hook(
+        lambda _, saved, *rest: setattr(eager, "shift", saved.pop("shift"))
+    )
+    compiled = kix.compile(eager, pair())
+    compiled.load_state_dict(compiled.state_dict() | {"shift": 4})
+    assert compiled.state_dict()["shift"] == eager.shift == 4
+
+
+def test_a_weight_with_the_name_of_an_output_is_refused():
+    module = Affine()
+    module.out = nn.Parameter(torch.ones(1))
+    with pytest.raises(kix.UnsupportedError, match="'out' is kept for inputs and outputs"):
+        kix.compile(module, pair(), device="sim")
+
+
 def test_threads_share_a_module(gpu):
     eager = Affine()
     compiled = kix.compile(eager, pair())

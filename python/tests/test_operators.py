@@ -151,6 +151,7 @@ def orders(x, ties):
         *(*ties.sort(stable=True), *ties.sort(stable=True, descending=True), ties.median()),
         *(ties.repeat(9).topk(3).values, ties.repeat(9).topk(3, largest=False).values),
         *(*x.median(1), *x.kthvalue(2, 0, True), x.logcumsumexp(1), torch.cdist(x, -x, 1.5)),
+        x.histc(5, -1, 1.5),
         *(torch.bucketize(ties, edges), torch.searchsorted(edges, ties, right=True)),
     ]
 

@@ -224,6 +224,28 @@ def randperm(name: str, count: int, *options: Any) -> Tensor:
     return torch.rand(count, device=device).argsort().to(dtype or torch.int64)
 
 
+@_composes("histc")
+def histogram(name: str, x: Tensor, bins: int, low: float, high: float) -> Tensor:
+    if low == high:
+        raise UnsupportedError("its range must be given")
+    _limit(x.numel(), bins)
+    flat = x.flatten()
+    places = ((flat - low) * bins / (high - low)).floor().clamp(max=bins - 1)
+    return ((places == _range(bins, x)[:, None]) & (flat <= high)).sum(1).to(x.dtype)
+
+
+@_composes("_grouped_mm")
+def grouped_matmul(name: str, rows: Tensor, weights: Tensor, ends: Any, *options: Any) -> Tensor:
+    """Multiplies every row by every group's weights, and keeps the product with its own."""
+    bias, dtype = options
+    if weights.dim() != 3 or bias is not None or dtype not in (None, rows.dtype):
+        raise UnsupportedError("it needs a matrix for each group, no bias and the operands' dtype")
+    if ends is None:
+        return rows @ weights
+    places = _range(rows.shape[0], rows)
+    return (rows @ weights)[torch.searchsorted(ends, places, right=True), places]
+
+
 @_composes("fill_diagonal")
 def fill_diagonal(name: str, x: Tensor, value: Any, wraps: bool) -> Tensor:
     if x.dim() != 2 or wraps:

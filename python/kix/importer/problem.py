@@ -11,21 +11,11 @@ import torch
 
 from kix.importer import limits
 from kix.importer.expressions import Extent, example_of, spell
+from kix.launcher import KIX_DTYPES
 
 FORMAT_VERSION = 1
 
-DTYPE_NAMES = {
-    torch.float32: "f32",
-    torch.float16: "f16",
-    torch.bfloat16: "bf16",
-    torch.float64: "f64",
-    torch.bool: "bool",
-    torch.int8: "i8",
-    torch.uint8: "u8",
-    torch.int16: "i16",
-    torch.int32: "i32",
-    torch.int64: "i64",
-}
+DTYPE_NAMES = {dtype: name for name, dtype in KIX_DTYPES.items()}
 
 
 class UnsupportedError(Exception):
@@ -104,6 +94,8 @@ class Problem:
     ) -> Value:
         if key is not None and re.search(r"^\.|[{/\\]", key):
             raise UnsupportedError(f"the name {key!r} cannot name a buffer's file")
+        if key is not None and re.fullmatch(r"out(_\d+)?|input_\d+", key):
+            raise UnsupportedError(f"the name {key!r} is kept for inputs and outputs; rename it")
         op = Op(role, [], {"key": key, "initializer": initializer}, key or "input")
         try:
             op.results.append(Value(op).typed(example.shape, example.dtype))

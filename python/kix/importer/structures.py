@@ -68,7 +68,10 @@ def _open_records(tree: Any, within: frozenset[int] = frozenset()) -> Any:
 
 def flatten(tree: Any) -> tuple[list[Any], pytree.TreeSpec]:
     """As PyTorch's own, which also leaves out no tensor that is an object's attribute."""
-    return pytree.tree_flatten(_open_records(tree))
+    leaves, spec = pytree.tree_flatten(tree)
+    return (
+        pytree.tree_flatten(_open_records(tree)) if any(map(_is_record, leaves)) else (leaves, spec)
+    )
 
 
 def tensors_in(tree: Any) -> list[Tensor]:

@@ -18,15 +18,13 @@ from torch.utils import _pytree as pytree
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from kix.importer import SEED_KEY, Imported
-from kix.importer.problem import DTYPE_NAMES
 from kix.importer.structures import as_real, tensors_in
+from kix.launcher import KIX_DTYPES
 from kix.toolchain import run_tool
 
 Tensors = dict[str, Tensor]
 # Takes a problem's file and the values of its ports, and gives its outputs and states.
 Runner = Callable[[Path, Tensors], Tensors]
-
-_DTYPES = {name: dtype for dtype, name in DTYPE_NAMES.items()}
 
 
 class MismatchError(Exception):
@@ -43,7 +41,7 @@ def write_tensors(folder: Path, tensors: Tensors) -> None:
 def read_tensors(folder: Path, types: Mapping[str, Any]) -> Tensors:
     tensors = {}
     for name, entry in types.items():
-        data, dtype = bytearray((folder / f"{name}.bin").read_bytes()), _DTYPES[entry["dtype"]]
+        data, dtype = bytearray((folder / f"{name}.bin").read_bytes()), KIX_DTYPES[entry["dtype"]]
         flat = torch.frombuffer(data, dtype=dtype) if data else torch.empty(0, dtype=dtype)
         tensors[name] = flat.reshape(entry["shape"])
     return tensors
