@@ -27,7 +27,7 @@ LARGEST_SAMPLE = 20_000
 UNDEFINED = ("empty", "rand", "dropout", "as_strided", "resize", "bernoulli", "normal_", "uniform")
 RANDOM = ("cauchy", "exponential", "geometric", "multinomial", "nn.functional.rrelu")
 # The truth never rounds to a 16-bit type; and it takes pi in f32, so a sine of it is not quite 0.
-ROUNDED_OTHERWISE = ("half", "bfloat16", "signal.windows.hann")
+ROUNDED_OTHERWISE = ("half", "chalf", "bfloat16", "signal.windows.hann")
 TO_INTEGERS = ("byte", "char", "short", "int", "long")
 
 
@@ -90,7 +90,9 @@ def verdict_of(op: Any, samples: Sequence[Any]) -> tuple[str, str]:
     except MismatchError as error:
         return "different", str(error)
     except Exception as error:
-        if re.search(r"run-reference: error: .*' op (expects|cannot)", str(error)):
+        if re.search(
+            r"run-reference: error: .*(' op (expects|cannot)|exact only up to)", str(error)
+        ):
             return "refused", str(error)
         return "failed", f"{type(error).__name__}: {error}"
     return "equal", ""
