@@ -5,13 +5,11 @@
 #include "kix/Target/Pipeline.h"
 
 #include "mlir/IR/AsmState.h"
-#include "mlir/Support/FileUtilities.h"
 #include "mlir/Tools/mlir-opt/MlirOptMain.h"
 #include "mlir/Transforms/Passes.h"
 #include "llvm/Support/CommandLine.h"
 #include "llvm/Support/InitLLVM.h"
 #include "llvm/Support/MemoryBuffer.h"
-#include "llvm/Support/ToolOutputFile.h"
 
 namespace cl = llvm::cl;
 
@@ -74,14 +72,16 @@ int runPasses(const Arguments &arguments, mlir::DialectRegistry &registry) {
   auto [text, origin] = readSource(arguments.input);
   limits::checkMlirText(text, origin);
   std::unique_ptr<llvm::MemoryBuffer> input = llvm::MemoryBuffer::getMemBuffer(text, origin);
-  std::string reason;
-  std::unique_ptr<llvm::ToolOutputFile> output = mlir::openOutputFile(arguments.output, &reason);
-  if (!output)
-    throw InputError(reason);
-  if (failed(mlir::MlirOptMain(output->os(), std::move(input), registry,
+  // A file is written only after success, so a failure leaves an earlier one as it is.
+  std::string printed;
+  llvm::raw_string_ostream held(printed);
+  bool toFile = arguments.output != "-";
+  if (failed(mlir::MlirOptMain(toFile ? static_cast<llvm::raw_ostream &>(held) : llvm::outs(),
+                               std::move(input), registry,
                                mlir::MlirOptMainConfig::createFromCLOptions())))
     return kBadInput;
-  output->keep();
+  if (toFile)
+    writeFile(arguments.output.getValue(), printed);
   return kSuccess;
 }
 
