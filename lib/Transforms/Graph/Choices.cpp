@@ -11,8 +11,9 @@ constexpr StringLiteral kKeyWords[] = {
     "map",      "fold", "prefix", "contract", "recur",  "rows",  "chain",   "rest",
     "resident", "unit", "scale",  "unrolled", "output", "state", "updates", "stack",
     "folds",    "mean", "spread", "part",     "offset", "again"};
-constexpr StringLiteral kFlags[] = {"chain",     "half",     "hoist", "inline", "join",  "parts",
-                                    "recompute", "resident", "rows",  "stack",  "whole", "windows"};
+constexpr StringLiteral kFlags[] = {"chain",   "half",  "hoist",     "inline",   "join",
+                                    "moments", "parts", "recompute", "resident", "rows",
+                                    "stack",   "whole", "windows"};
 
 } // namespace
 

@@ -74,10 +74,6 @@ std::optional<SmallVector<Digit>> otherDigits(SmallVector<Digit> digits, int64_t
 
 } // namespace
 
-Reindexing Reindexing::identity(size_t rank, MLIRContext *context) {
-  return {dimExprs(rank, context), dimExprs(rank, context)};
-}
-
 std::optional<Reindexing> invertRead(ArrayRef<AffineExpr> indices, ArrayRef<int64_t> space,
                                      ArrayRef<int64_t> readShape, ArrayRef<int64_t> restShape,
                                      MLIRContext *context) {

@@ -11,8 +11,6 @@ using Indices = llvm::SmallVector<mlir::AffineExpr>;
 struct Reindexing {
   Indices fromFrame;
   Indices toFrame;
-
-  static Reindexing identity(size_t rank, mlir::MLIRContext *context);
 };
 
 /// The points of `space` read `indices`, which stay inside `readShape`. If each element is read

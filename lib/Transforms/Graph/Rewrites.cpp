@@ -1,6 +1,7 @@
 // Exact rewrites that a schedule may choose.
 #include "BodyBuilder.h"
 #include "Folds.h"
+#include "Means.h"
 #include "Pools.h"
 #include "Recompute.h"
 
@@ -399,6 +400,11 @@ void separateTerms(ContractOp old) {
 void rewriteGraph(ProblemOp problem, GraphChoices &choices, const FusionTarget &target) {
   labelOps(problem);
   bool changed = false;
+  for (FoldOp fold : llvm::to_vector(problem.getBody()->getOps<FoldOp>()))
+    changed |= takeMeanFromMoments(fold, choices);
+  if (std::exchange(changed, false))
+    simplifyGraph(problem);
+
   for (FoldOp fold : llvm::to_vector(problem.getBody()->getOps<FoldOp>()))
     changed |= recomputeForStatistics(fold, choices, target);
   if (std::exchange(changed, false))

@@ -136,3 +136,29 @@ kix.problem @long_sum_is_multiplied_as_a_matmul_is version 1 {
   %y = kix.reduction sum(%mixed, axes = 2)
   kix.output %y
 }
+
+// CHECK-LABEL: @a_mean_comes_from_the_moments_beside_it
+//   CHECK-NOT:   kix.fold
+//       CHECK:   %[[MOMENTS:.+]]:2 = kix.fold moments over [3, 70]
+//   CHECK-NOT:   kix.fold
+//       CHECK:   kix.read %[[MOMENTS]]#0
+//  CHECK-NEXT:   kix.emit
+//   CHECK-NOT:   kix.fold
+//       CHECK:   kix.output
+kix.problem @a_mean_comes_from_the_moments_beside_it version 1 {
+  %x = kix.input f32[3, 5, 70]
+  %mean = kix.reduction mean(%x, axes = [0, 2])
+  %variance = kix.reduction var(%x, axes = [0, 2])
+  kix.output %mean, %variance
+}
+
+// CHECK-LABEL: @not_a_sum_or_a_mean_of_other_terms
+// CHECK-COUNT-2:   kix.fold sum
+//       CHECK:   kix.fold moments
+kix.problem @not_a_sum_or_a_mean_of_other_terms version 1 {
+  %x = kix.input f32[200, 200]
+  %sum = kix.reduction sum(%x, axes = 1)
+  %mean = kix.reduction mean(%x, axes = 0)
+  %variance = kix.reduction var(%x, axes = 1)
+  kix.output %sum, %mean, %variance
+}
