@@ -226,8 +226,8 @@ private:
       channelLanes =
           std::clamp<int64_t>(tile::kWarpSize / ceilToPowerOfTwo(runLength), 1, channelsPerEight());
     int64_t stretch = vector * tile::kWarpSize / channelLanes;
-    int64_t eightWarps = geometry.holdsAllChannels ? 1 : eights();
     int64_t warps = tiling.choices.warpgroups * tile::kWarpgroupWarps;
+    int64_t eightWarps = geometry.holdsAllChannels ? 1 : std::gcd(eights(), warps);
 
     Layout layout{FirstSide + static_cast<int>(filters.axes.size())};
     for (int64_t step = 1; step < stretch; step *= 2)
@@ -245,7 +245,9 @@ private:
     for (Operation &op : region.op().getBody().front().without_terminator())
       cost += isa<ContractOp>(op) ? 0 : costOf(op.getRegion(0));
     int64_t values = kValuesPerTrip / (cost > kCheapEpilogue ? 2 : 1);
-    while (geometry.pools() && shape[InEight] > channelLanes &&
+    bool mayHoldTooMany =
+        geometry.pools() || (!geometry.holdsAllChannels && eights() > 2 * eightWarps);
+    while (mayHoldTooMany && shape[InEight] > channelLanes &&
            layout.registerCount(shape) > 2 * values)
       shape[InEight] /= 2;
     if (!geometry.pools())

@@ -25,9 +25,10 @@ constexpr double kScaleLatency = 200;
 constexpr int64_t kSmallInputBytes = int64_t(48) << 20;
 constexpr int64_t kStepsThatFillAnSm = 2048;
 
+constexpr int64_t kWidestTile = 256;
 const int64_t kPositions[] = {16, 32, 48, 64, 96, 128, 192, 256, 288};
 const int64_t kStrips[] = {0, 32, 64, 128, 256, 512};
-const int64_t kTileChannels[] = {16, 32, 64, 128};
+const int64_t kTileChannels[] = {16, 32, 64, 128, 192, kWidestTile};
 const int64_t kStageChannels[] = {1, 2, 4, 8, 16, 32, 64};
 const int64_t kFolds[] = {1, 2, 4};
 
@@ -47,6 +48,8 @@ const CrewChoice kCrews[] = {{"stacked", 2, false, 1},
                              {"side_by_side", 2, true, 1},
                              {"two_ctas", 1, false, 2},
                              {"single", 1, false, 1}};
+
+int64_t fewerChannels(int64_t channels) { return ceilToPowerOfTwo(channels) / 2; }
 
 /// Somewhat more than the greatest, as resources that are all busy get in each other's way.
 double bottleneck(std::initializer_list<double> times) {
@@ -181,10 +184,16 @@ private:
   }
 
   void tryCrews(Choices choices) {
-    int64_t all = std::clamp<int64_t>(ceilToPowerOfTwo(geometry.outputChannels.size()), 16, 128);
+    int64_t count = geometry.outputChannels.size();
+    int64_t all = std::clamp<int64_t>(ceilToPowerOfTwo(count), 16, 128);
     for (const CrewChoice &crew : kCrews) {
       crew.applyTo(choices);
-      for (choices.tileChannels = all; choices.tileChannels >= 16; choices.tileChannels /= 2) {
+      // One wide tile loads the input once, if its channels fill the crew's blocks.
+      auto wide = static_cast<int64_t>(llvm::alignTo(count, contraction::kWarpgroupRows));
+      bool triesWide = count > all && wide <= kWidestTile && crew.warpgroups == 2 &&
+                       crew.sideBySide == (wide < kWidestTile);
+      for (choices.tileChannels = triesWide ? wide : all; choices.tileChannels >= 16;
+           choices.tileChannels = fewerChannels(choices.tileChannels)) {
         Filters filters(geometry, choices);
         if (filters.channels < all && filters.channels * filters.tilePhases() < filters.blockRows)
           break;
@@ -292,9 +301,12 @@ bool shrink(Choices &choices) {
     return value > least && (value = std::max(value / 2, least)) > 0;
   };
   auto lower = [](int64_t &value, int64_t least) { return value > least && --value >= least; };
+  auto narrow = [](int64_t &channels) {
+    return channels > 16 && (channels = fewerChannels(channels)) > 0;
+  };
   return halve(choices.stageChannels, 8) || lower(choices.stagedAxes, 1) ||
          lower(choices.shiftedAxes, 1) || lower(choices.phaseAxes, 1) ||
-         halve(choices.tilePositions, 64) || halve(choices.tileChannels, 16) ||
+         halve(choices.tilePositions, 64) || narrow(choices.tileChannels) ||
          lower(choices.shiftedAxes, 0) || lower(choices.stagedAxes, 0) ||
          lower(choices.phaseAxes, 0) || halve(choices.tilePositions, 16);
 }
@@ -340,12 +352,15 @@ bool accepts(const KernelRegion &region) {
          llvm::none_of(region.op().getOps<FoldOp>(), [](FoldOp fold) { return fold.getInlined(); });
 }
 
-/// The contraction family's TMA boxes serve a few taps along the last axis, for many channels.
+/// The contraction family's TMA boxes serve a few taps along the last axis, for many channels. Its
+/// tiles suit up to 128 outputs, or more than 192.
 bool isMoreThanAWindow(const Geometry &geometry) {
+  int64_t outputs = geometry.outputChannels.size();
   const Axis &x = geometry.axes.back();
   return llvm::any_of(ArrayRef(geometry.axes).drop_back(),
                       [](const Axis &axis) { return axis.taps > 1; }) ||
-         (x.taps > 1 && (x.stride > 1 || x.taps > 3 || geometry.inputChannels.size() < 64));
+         (x.taps > 1 && (x.stride > 1 || x.taps > 3 || geometry.inputChannels.size() < 64 ||
+                         (outputs > 128 && outputs <= 192)));
 }
 
 /// Whether the loader serves such a convolution better than TMA does. It evaluates a prologue

@@ -171,9 +171,9 @@ std::optional<std::string> Stack::arrange(const Gpu &gpu, int64_t leastSamples) 
   if (fewestGroups > resident * kMostLaunchesPerRun)
     return concat(gpu.name, " holds too few clusters of ", cluster(), " CTAs");
   // The exchange grows with a group's samples, so they are spread as far as no launch is added.
-  launches = ceilDiv(runCount() * fewestGroups, resident);
-  groupSamples =
-      std::max(ceilDiv(samples, launches * resident / runCount()), std::min(leastSamples, samples));
+  launches = ceilDiv(runCount() * ceilDiv(fewestGroups, clusterGroups), resident);
+  groupSamples = std::max(ceilDiv(samples, launches * resident / runCount() * clusterGroups),
+                          std::min(leastSamples, samples));
   groups = ceilDiv(samples, groupSamples);
   return std::nullopt;
 }

@@ -1,6 +1,6 @@
 // Recurrences that run at once, each on clusters of its own. A *run* is one direction of one layer.
 // The *heads* depend on no other run. Each *follower* multiplies the states of the run before it,
-// a few steps behind. A cluster takes one run for one *group* of samples.
+// a few steps behind. A cluster takes one run for one or two *groups* of samples.
 #pragma once
 
 #include "Cell.h"
@@ -68,6 +68,8 @@ struct Stack {
 
   tile::Arithmetic arithmetic = tile::Arithmetic::Tf32;
   bool approximates = false;
+  /// The groups that a cluster takes in turn at each step.
+  int64_t clusterGroups = 1;
   int64_t groupSamples = 0;
   int64_t groups = 0;
   int64_t launches = 0;

@@ -4,7 +4,9 @@
 // comes through the run's mailbox, or loads them.
 //
 // Clusters take (group, run) in order, so each waits only for the one before it, and those that do
-// not fit the card at once can go to later launches.
+// not fit the card at once can go to later launches. To spare a launch, a cluster can take two
+// groups in turn: one's states travel while the other's are multiplied. A *visit* is one step of
+// one group, and fills one slot of the ring.
 
 #include "../Contraction/Packing.h"
 #include "../Workload.h"
@@ -18,10 +20,12 @@ namespace {
 using tile::Basis;
 using tile::Layout;
 
-/// Streams in memory are loaded for this many steps at once, which hides the latency.
-constexpr int64_t kStepsPerLoad = 4;
-/// Mailboxes are read for two steps at once, if the weights take no more registers than this.
-constexpr int64_t kRegistersBesideTwoSteps = 128;
+/// Streams in memory are loaded for this many visits at once, which hides the latency.
+constexpr int64_t kVisitsPerLoad = 4;
+/// Mailboxes are read for two visits at once, if the weights take no more registers than this.
+constexpr int64_t kRegistersBesideTwoVisits = 128;
+/// The time of a launch whose clusters have two groups, over that with one.
+constexpr double kTwoGroupsCost = 1.8;
 constexpr int64_t kMmaRows = 16;
 
 /// The weights of one matrix for a CTA's units.
@@ -38,15 +42,16 @@ public:
   WavefrontEmitter(TileProgram &program, const KernelRegion &region, const Stack &stack)
       : program(program), b(program.builder()), region(region), stack(stack),
         packed(PackedStack::emit(program, stack)) {
-    bindSymbols(b.getContext(), run, group, rank, step);
+    bindSymbols(b.getContext(), run, clusterPlace, rank, step);
     column = b.getAffineDimExpr(0);
-    sample = group * stack.groupSamples + column;
+    turnToGroup(0);
     unit = rank * kCtaUnits + b.getAffineDimExpr(1);
     ownType = typeWith({{0, 1}}, {{0, 2}, {0, 4}, {1, 1}, {1, 2}, {1, 4}});
   }
 
   void emit() {
-    int64_t clusters = ceilDiv(stack.runCount() * stack.groups, stack.launches);
+    int64_t clusters =
+        ceilDiv(stack.runCount() * ceilDiv(stack.groups, stack.clusterGroups), stack.launches);
     tile::KernelOp kernel = program.addKernel("layers", clusters * stack.cluster(), 2 * kRoleWarps);
     kernel.setCluster(stack.cluster());
     kernel.setOccupancy(1);
@@ -62,13 +67,20 @@ public:
                applyExpr(b, b.getAffineSymbolExpr(0) % stack.cluster(), job), indexConstant(b, 0)};
     Type streams = tile::SharedType::get(b.getContext(), std::ssize(stack.streams),
                                          kCtaUnits * kMmaColumns, b.getF32Type(), 0);
-    ring = addRing(b, stack.firstWithInput() == 0 ? 2 : 2 * kStepsPerLoad, streams);
+    ring = addRing(b, stack.firstWithInput() == 0 ? 2 * stack.clusterGroups : 2 * kVisitsPerLoad,
+                   streams);
 
     inRole([&] { recur(); });
     inRole([&] { supply(); });
   }
 
 private:
+  /// Makes `group` and `sample` those of one of the cluster's groups.
+  void turnToGroup(int64_t number) {
+    group = clusterPlace * stack.clusterGroups + number;
+    sample = group * stack.groupSamples + column;
+  }
+
   void inRole(function_ref<void()> body) {
     auto role = tile::RoleOp::create(b, kRoleWarps, std::nullopt);
     OpBuilder::InsertionGuard guard(b);
@@ -257,52 +269,85 @@ private:
     return tiles;
   }
 
+  /// What the first role holds of one group.
+  struct Progress {
+    Values fixedReads;
+    Value scale;
+    Value inverseScale;
+    Value sent;
+    Value slot;
+    std::optional<ElementEmitter> cell;
+  };
+
   void recur() {
     const Stack::Run &pattern = stack.runs[0];
     auto fixedReads = llvm::filter_to_vector(llvm::seq(pattern.reads.size()), [&](size_t read) {
       return !llvm::is_contained(llvm::map_range(stack.streams, std::mem_fn(&Stack::Stream::read)),
                                  read);
     });
-    Values constants = selectBy(b, symbols[0], stack.runCount(), [&](int64_t number) {
-      return loadConstants(stack.runs[number], fixedReads);
-    });
-    auto [scale, inverseScale] = stateScales(run, /*initial=*/false);
     size_t stateCount = pattern.op.getNumResults();
-    Values initial(ArrayRef(constants).take_front(stateCount));
+    // For each group the loop carries the states and, if it changes after step 0, their scale.
     bool settles = stack.isScaled() && stack.bound == StateBound::One;
-    if (settles) {
-      auto [first, firstInverse] = stateScales(run, /*initial=*/true);
-      initial.append({first, firstInverse});
-    }
+    size_t carriedCount = stateCount + (settles ? 2 : 0);
+    std::vector<Progress> groups(stack.clusterGroups);
+    auto forEachGroup = [&](ValueRange carried, function_ref<void(Progress &, ValueRange)> visit) {
+      for (int64_t number = 0; number < stack.clusterGroups; ++number) {
+        turnToGroup(number);
+        visit(groups[number],
+              carried.empty() ? carried : carried.slice(number * carriedCount, carriedCount));
+      }
+    };
+
+    Values initial;
+    forEachGroup({}, [&](Progress &own, ValueRange) {
+      Values constants = selectBy(b, symbols[0], stack.runCount(), [&](int64_t number) {
+        return loadConstants(stack.runs[number], fixedReads);
+      });
+      initial.append(constants.begin(), constants.begin() + stateCount);
+      own.fixedReads.assign(constants.begin() + stateCount, constants.end());
+      std::tie(own.scale, own.inverseScale) = stateScales(run, /*initial=*/false);
+      if (settles) {
+        auto [first, firstInverse] = stateScales(run, /*initial=*/true);
+        initial.append({first, firstInverse});
+      }
+    });
     Weights weights = loadWeights(run);
     auto future = tile::FutureType::get(b.getContext(), vectorsType({kMmaColumns, stack.width()}));
 
     auto advance = [&](Value stepValue, ValueRange carried) {
-      ValueRange states = carried.take_front(stateCount);
-      Value encoded = encodeState(states[0], settles ? carried[stateCount] : scale);
-      Value sent = tile::SendOp::create(b, future, encoded, stack.groupSamples);
-      handOn(stepValue, encoded, states, /*isLast=*/false);
+      forEachGroup(carried, [&](Progress &own, ValueRange held) {
+        Value encoded = encodeState(held[0], settles ? held[stateCount] : own.scale);
+        own.sent = tile::SendOp::create(b, future, encoded, stack.groupSamples);
+        handOn(stepValue, encoded, held, /*isLast=*/false);
 
-      ElementEmitter emitter = emitterAt(stepValue, {step, sample, unit});
-      for (auto [read, tile] : llvm::zip(fixedReads, ArrayRef(constants).drop_front(stateCount)))
-        emitter.bind(ReadOp(pattern.reads[read]), tile);
-      Value slot = tile::TakeOp::create(b, ring);
-      Value streams = partOf(b, slot, 0);
-      for (auto [number, stream] : llvm::enumerate(stack.streams))
-        emitter.bind(ReadOp(pattern.reads[stream.read]),
-                     tile::ReadOp::create(b, ownType, streams, ringPlace(number), ValueRange()));
-
-      Values products = multiplyGates(weights, tile::ReceiveOp::create(b, future.getTile(), sent),
-                                      settles ? carried.back() : inverseScale);
-      // Only now, so that the other role has the tensor cores while the states travel.
-      tile::ReleaseOp::create(b, slot);
-      Values next = evaluateCell(b, emitter, pattern.op, products, states, stack.approximates);
-      if (settles)
-        next.append({scale, inverseScale});
+        own.cell.emplace(emitterAt(stepValue, {step, sample, unit}));
+        for (auto [read, tile] : llvm::zip(fixedReads, own.fixedReads))
+          own.cell->bind(ReadOp(pattern.reads[read]), tile);
+        own.slot = tile::TakeOp::create(b, ring);
+        Value streams = partOf(b, own.slot, 0);
+        for (auto [number, stream] : llvm::enumerate(stack.streams))
+          own.cell->bind(
+              ReadOp(pattern.reads[stream.read]),
+              tile::ReadOp::create(b, ownType, streams, ringPlace(number), ValueRange()));
+      });
+      Values next;
+      forEachGroup(carried, [&](Progress &own, ValueRange held) {
+        Value vectors = tile::ReceiveOp::create(b, future.getTile(), own.sent);
+        Values products = multiplyGates(weights, vectors, settles ? held.back() : own.inverseScale);
+        // Only now, so that the other role has the tensor cores while the states travel.
+        tile::ReleaseOp::create(b, own.slot);
+        next.append(evaluateCell(b, *own.cell, pattern.op, products, held.take_front(stateCount),
+                                 stack.approximates));
+        if (settles)
+          next.append({own.scale, own.inverseScale});
+      });
       return next;
     };
-    Values last = emitLoop(b, stack.steps, initial, advance).getResults();
-    handOn(indexConstant(b, stack.steps), encodeState(last[0], scale), last, /*isLast=*/true);
+    forEachGroup(emitLoop(b, stack.steps, initial, advance).getResults(),
+                 [&](Progress &own, ValueRange last) {
+                   handOn(indexConstant(b, stack.steps), encodeState(last[0], own.scale), last,
+                          /*isLast=*/true);
+                 });
   }
 
   /// Steps past the last one may fill slots that nobody takes.
@@ -325,12 +370,14 @@ private:
   }
 
   void loadStreams() {
-    emitLoop(b, ceilDiv(stack.steps, kStepsPerLoad), {}, [&](Value turn, ValueRange) {
+    int64_t stepsPerLoad = kVisitsPerLoad / stack.clusterGroups;
+    emitLoop(b, ceilDiv(stack.steps, stepsPerLoad), {}, [&](Value turn, ValueRange) {
       Values loaded = selectBy(b, symbols[0], stack.heads, [&](int64_t head) {
         Values tiles;
-        for (int64_t later = 0; later < kStepsPerLoad; ++later) {
-          ElementEmitter emitter =
-              emitterAt(turn, {step * kStepsPerLoad + later, sample, unit}, {inGroup()});
+        for (int64_t visit = 0; visit < kVisitsPerLoad; ++visit) {
+          turnToGroup(visit % stack.clusterGroups);
+          AffineExpr own = step * stepsPerLoad + visit / stack.clusterGroups;
+          ElementEmitter emitter = emitterAt(turn, {own, sample, unit}, {inGroup()});
           for (const Stack::Stream &stream : stack.streams)
             tiles.push_back(emitter.tileOf(ReadOp(stack.runs[head].reads[stream.read])));
         }
@@ -346,29 +393,39 @@ private:
   void multiplyInputs() {
     AffineExpr mailbox = run - stack.firstWithInput();
     Weights weights = loadWeights(mailbox + stack.runCount());
-    Value followerScale;
-    if (stack.isScaled() && stack.hasFollowers())
-      followerScale =
+    int64_t groups = stack.clusterGroups;
+    Values followerScales(groups, Value());
+    for (int64_t number = 0; stack.isScaled() && stack.hasFollowers() && number < groups;
+         ++number) {
+      turnToGroup(number);
+      followerScales[number] =
           emitterAt({}).zeroUnless(stateScales(run - 1, /*initial=*/false).second, run - 1);
+    }
 
     // The warps share the loads where they can, and then each takes all from shared memory.
-    int64_t together = stack.weightRegisters() <= kRegistersBesideTwoSteps ? 2 : 1;
+    int64_t together = stack.weightRegisters() <= kRegistersBesideTwoVisits ? 2 : 1;
+    int64_t stepsPerTurn = together / groups;
     const int64_t shape[] = {together * stack.chunks(), kMmaColumns, stack.chunk()};
     auto share = [&](int64_t apart) {
       return shape[0] % (2 * apart) == 0 ? Basis{0, apart} : Basis{};
     };
     RankedTensorType shared = vectorsType(shape, {share(1), share(2)});
-    // The vectors of a turn's steps, and then the scale of each.
+    // The vectors of a turn's visits, and then the scale of each.
     auto start = [&](Value turn, AffineExpr first) -> Values {
       AffineExpr chunk, ownSample, inChunk;
       bindDims(b.getContext(), chunk, ownSample, inChunk);
-      Indices from = mailboxPlace(stack, mailbox, first + chunk.floorDiv(stack.chunks()), group,
-                                  ownSample, chunk % stack.chunks() * stack.chunk() + inChunk);
+      AffineExpr visit = chunk.floorDiv(stack.chunks());
+      Indices from = mailboxPlace(stack, mailbox, first + visit.floorDiv(groups),
+                                  clusterPlace * groups + visit % groups, ownSample,
+                                  chunk % stack.chunks() * stack.chunk() + inChunk);
       Values pending{tile::RequestOp::create(b, tile::FutureType::get(b.getContext(), shared),
                                              packed.mailboxes.getSymName(), mapOf(3, from),
                                              symbolsAt(turn))};
-      for (int64_t later = 0; packed.inputScales && later < together; ++later)
-        pending.push_back(emitterAt(turn).load(packed.inputScales, {run, first + later, sample}));
+      for (int64_t later = 0; packed.inputScales && later < together; ++later) {
+        turnToGroup(later % groups);
+        pending.push_back(
+            emitterAt(turn).load(packed.inputScales, {run, first + later / groups, sample}));
+      }
       return pending;
     };
     auto finish = [&](Values pending) {
@@ -377,7 +434,7 @@ private:
     };
 
     auto multiplyTurn = [&](Value turn, ValueRange input) {
-      Values next = start(turn, (step + 1) * together);
+      Values next = start(turn, (step + 1) * stepsPerTurn);
       AffineExpr row = b.getAffineDimExpr(0) * kMmaColumns + b.getAffineDimExpr(1);
       Value staged = tile::StageOp::create(
           b, tile::SharedType::get(b.getContext(), shape[0] * kMmaColumns, shape[2], termType(), 0),
@@ -386,6 +443,7 @@ private:
           nullptr);
       for (int64_t later = 0; later < together; ++later) {
         // A head's scale reads as zero in a follower, and the other way round.
+        Value followerScale = followerScales[later % groups];
         Value inverseScale = packed.inputScales ? input[1 + later] : followerScale;
         if (packed.inputScales && followerScale)
           inverseScale = arith::AddFOp::create(b, inverseScale, followerScale);
@@ -401,7 +459,7 @@ private:
       }
       return finish(next);
     };
-    emitLoop(b, ceilDiv(stack.steps, together), finish(start({}, step)), multiplyTurn);
+    emitLoop(b, ceilDiv(stack.steps, stepsPerTurn), finish(start({}, step)), multiplyTurn);
   }
 
   TileProgram &program;
@@ -412,10 +470,10 @@ private:
   /// The layout of an mma's result.
   RankedTensorType ownType;
   Value ring;
-  /// The values of `run`, `group`, `rank`, and of `step` outside loops.
+  /// The values of `run`, `clusterPlace`, `rank`, and of `step` outside loops.
   Values symbols;
-  AffineExpr run, group, rank, step;
-  AffineExpr column, sample, unit;
+  AffineExpr run, clusterPlace, rank, step;
+  AffineExpr group, column, sample, unit;
 };
 
 class WavefrontPlan : public KernelPlan {
@@ -432,6 +490,26 @@ private:
   Stack stack;
 };
 
+/// Declares the knob `cluster_samples`. Returns why the stack does not fit the card, or nothing.
+std::optional<std::string> arrangeClusters(Stack &stack, const Gpu &gpu, KnobSet &knobs) {
+  constexpr int64_t kTwoGroups = 2 * kMmaColumns;
+  Stack paired = stack;
+  paired.clusterGroups = 2;
+  bool canPair = stack.weightRegisters() <= kRegistersBesideTwoVisits && !stack.arrange(gpu, 1) &&
+                 !paired.arrange(gpu, 1);
+  SmallVector<int64_t> worthTrying{4};
+  if (canPair && paired.launches < stack.launches)
+    worthTrying.append({1, kTwoGroups});
+  bool pays = canPair && kTwoGroupsCost * static_cast<double>(paired.launches) <
+                             static_cast<double>(stack.launches);
+  int64_t samples = knobs.integer("cluster_samples", pays ? kTwoGroups : 1,
+                                  {1, 2, 4, 8, kTwoGroups}, worthTrying);
+  if (samples != kTwoGroups || !canPair)
+    return stack.arrange(gpu, samples == kTwoGroups ? 1 : samples);
+  stack = paired;
+  return std::nullopt;
+}
+
 } // namespace
 
 std::unique_ptr<KernelPlan> planWavefront(const KernelRegion &region, const FamilyOptions &options,
@@ -446,8 +524,7 @@ std::unique_ptr<KernelPlan> planWavefront(const KernelRegion &region, const Fami
   stack.arithmetic =
       *tile::symbolizeArithmetic(knobs.choice("arithmetic", legal[0], legal, legal[0]));
   stack.approximates = chooseApproximation(knobs, stack.arithmetic);
-  int64_t leastSamples = knobs.integer("cluster_samples", 1, {1, 2, 4, 8}, {4});
-  if (std::optional<std::string> misfit = stack.arrange(options.gpu, leastSamples)) {
+  if (std::optional<std::string> misfit = arrangeClusters(stack, options.gpu, knobs)) {
     (void)knobs.reject(*misfit);
     return nullptr;
   }

@@ -1,9 +1,9 @@
 // Dense convolutions at awkward shapes. `n` changes the spatial extents.
 
-kix.problem @padded_3x3 version 1 axes(n = 13) {
+kix.problem @padded_3x3 version 1 axes(n = 13, outputs = 70) {
   %x = kix.input f32[2, 19, 9, n] normal(0, 1)
-  %w = kix.parameter "w" f32[70, 19, 3, 3] normal(0, 0.1)
-  %b = kix.parameter "b" f32[70] normal(0, 1)
+  %w = kix.parameter "w" f32[outputs, 19, 3, 3] normal(0, 0.1)
+  %b = kix.parameter "b" f32[outputs] normal(0, 1)
   %sums = kix.conv(%x, %w, %b, padding = 1)
   %y = kix.elementwise relu(%sums)
   kix.output %y

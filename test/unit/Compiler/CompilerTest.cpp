@@ -141,6 +141,18 @@ TEST(Compiler, ConvolutionKnobsKeepResults) {
   }
 }
 
+TEST(Compiler, OneConvolutionTileTakesUpTo256Channels) {
+  Problem problem = problemIn("compiler/convolutions.mlir", "padded_3x3");
+  for (auto [outputs, tile, crew] : {std::tuple(131, 192, "side_by_side"), {203, 256, "stacked"}}) {
+    CompileOptions options{{{"outputs", outputs}, {"n", 70}}};
+    options.gpu.sms = 2;
+    for (const char *arithmetic : {"tf32", "f16"}) {
+      Knobs knobs{{"tile_channels", tile}, {"crew", crew}, {"arithmetic", arithmetic}};
+      EXPECT_TRUE(isRight(problem, options, {{}, {{"0.conv", knobs}}}));
+    }
+  }
+}
+
 struct Headline {
   const char *name;
   std::vector<Axes> shapes;

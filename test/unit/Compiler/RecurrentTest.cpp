@@ -61,6 +61,21 @@ TEST(Recurrent, ClustersThatDoNotFitTheCardGoToLaterLaunches) {
   EXPECT_TRUE(isRight(problem, options));
 }
 
+TEST(Recurrent, AClusterTakesTwoGroupsToSpareALaunch) {
+  Problem problem = problemIn(kFile, "gru_sequence");
+  CompileOptions options{{{"batch", 13}, {"steps", 7}}};
+  options.gpu.sms = 6;
+  EXPECT_EQ(wavefrontsOf(problem, options).size(), 1);
+  EXPECT_TRUE(isRight(problem, options));
+
+  // An odd number of groups, and streams that come from memory.
+  options = {{{"batch", 3}, {"steps", 5}, {"inputs", 70}}};
+  for (const char *name : {"gru_sequence", "lstm_states", "both_directions", "unbounded"}) {
+    Problem other = problemIn(kFile, name);
+    EXPECT_TRUE(isRight(other, options, withKnobs(other, options, {{"cluster_samples", 16}})));
+  }
+}
+
 TEST(Recurrent, LayersAndDirectionsShareALaunch) {
   EXPECT_THAT(stacksOf(problemIn(kFile, "gru_sequence")), ElementsAre(kFirstStack));
   EXPECT_THAT(stacksOf(problemIn(kFile, "two_modules")), ElementsAre(kFirstStack));
