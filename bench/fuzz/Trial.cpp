@@ -96,7 +96,7 @@ bool isInconclusive(const ref::CheckResult &result, const Program &program,
       (result.failure->clause != "relative-l2" && result.failure->clause != "worst-error"))
     return false;
   auto over = std::ranges::find_if(result.comparisons, [](const ref::Comparison &row) {
-    return row.relativeL2 > row.relativeL2Limit || row.worstError > row.worstErrorLimit;
+    return !(row.relativeL2 <= row.relativeL2Limit) || !(row.worstError <= row.worstErrorLimit);
   });
   if (!over->weakness.empty() && over->worstError <= 1)
     return true;
@@ -134,7 +134,8 @@ void compileAndCheck(const Graph &graph, uint64_t seed, const TrialOptions &tria
     ref::Checker checker(graph, options.precision);
     ref::CheckResult result = checker.check(compiled.program, *simulator, check);
     auto passesWithSeed = [&](uint64_t step) {
-      return checker.check(compiled.program, *simulator, {.firstSeed = seed + step}).passed();
+      return checker.check(compiled.program, *simulator, {.firstSeed = seed + (step << 32)})
+          .passed();
     };
     verdict["kind"] =
         isInconclusive(result, compiled.program, passesWithSeed) ? "inconclusive" : result.status();

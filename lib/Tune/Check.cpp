@@ -5,10 +5,6 @@
 namespace kix::tune {
 namespace {
 
-/// A result that takes more of its limit than this might fail on another draw.
-constexpr double kNearLimit = 0.75;
-constexpr int kMoreSeeds = 2;
-
 /// Whether a form moves data, synchronises or computes on floats. The others work out indices, and
 /// differ between any two sizes as constants fold; a trap is meant never to execute.
 bool matters(const std::string &form) {
@@ -52,13 +48,6 @@ public:
   bool run(PlannedCheck check) {
     check.request.againstEager = demands.kernelBench;
     TrialResult result = runOnce(check.request);
-    if (result.passed() && result.check.value("share_of_limit", 0.0) > kNearLimit) {
-      add(check, result);
-      check.request.options = {{"first_seed", check.request.options.value("seeds", 1)},
-                               {"seeds", kMoreSeeds}};
-      check.purpose += ", more seeds";
-      result = runOnce(check.request);
-    }
     add(check, result);
     return verdict.passed();
   }

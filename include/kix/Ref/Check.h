@@ -7,7 +7,7 @@
 namespace kix::ref {
 
 struct CheckOptions {
-  /// Draws from each of the two distributions.
+  /// The least draws from each of the two distributions.
   int seeds = 1;
   uint64_t firstSeed = 0;
   /// The user's own values, each set checked after the draws. A port left out gets a drawn value.
@@ -56,7 +56,7 @@ struct CheckResult {
   bool passed() const { return !failure; }
   /// "passed", "mismatch" or "fault".
   std::string status() const;
-  /// The largest share of a limit that any comparison took. Near 1, check with more seeds.
+  /// The largest share of a limit that any comparison took.
   double shareOfLimit() const;
   /// One line for a person.
   std::string summary() const;
@@ -72,8 +72,8 @@ public:
   /// Past `keepBytes` (by default a third of the machine's memory), results are computed anew.
   Checker(Graph graph, Precision precision, std::optional<int64_t> keepBytes = std::nullopt);
 
-  /// Takes `2 * seeds + examples + 1` runs. A DeviceFault becomes the result's failure; the
-  /// device's other errors pass through.
+  /// Takes `2 * seeds + examples + 1` runs, and more for few elements or near a limit. A
+  /// DeviceFault becomes the result's failure; the device's other errors pass through.
   CheckResult check(const Program &program, Device &device, const CheckOptions &options = {});
   CheckResult check(LoadedProgram &loaded, const CheckOptions &options = {});
 

@@ -2,6 +2,8 @@
 #include "kix/Ref/Check.h"
 
 #include "Expectation.h"
+#include "kix/Ref/Reference.h"
+#include "kix/Runtime/Timing.h"
 
 #include <iomanip>
 #include <unistd.h>
@@ -13,6 +15,34 @@ constexpr double kRelativeL2Floor = 2e-5, kRelativeL2Factor = 2;
 constexpr double kWorstErrorFloor = 1, kWorstErrorFactor = 3;
 /// Every float type reads this byte, repeated, as NaN.
 constexpr uint8_t kPoison = 0xFF;
+constexpr Distribution kDistributions[] = {Distribution::Own, Distribution::Signed};
+/// A result that takes more than such a share of its limit might fail on another draw, and gets
+/// that many more seeds.
+constexpr std::pair<double, int> kSeedsNearLimit[] = {{0.75, 2}, {0.95, 8}};
+
+/// A few elements that sum up many, as behind a ReLU and a maximum, show a fault only in some
+/// draws. They get more seeds, as far as the simulator runs those in about a second.
+int seedsForFewElements(const Graph &graph) {
+  constexpr double kEnoughElements = 128, kMostSeeds = 16;
+  constexpr double kMostFlops = 1e9, kMostElements = 5e6;
+  double largest = 1, total = 1, fewest = kEnoughElements;
+  for (const GraphTensor &tensor : graph.tensors) {
+    auto elements = static_cast<double>(elementsOf(tensor.shape));
+    largest = std::max(largest, elements);
+    total += elements;
+  }
+  for (const Port &port : graph.ports)
+    if (int64_t elements = elementsOf(graph.tensors[port.tensor].shape);
+        port.role == Role::Output && elements > 0)
+      fewest = std::min(fewest, static_cast<double>(elements));
+  return static_cast<int>(
+      std::min({std::min(largest, kEnoughElements) / fewest, kMostSeeds, kMostElements / total,
+                kMostFlops / (workAsWritten(graph).flops + 1)}));
+}
+
+std::string labelOf(Draw draw) {
+  return concat(draw.distribution == Distribution::Own ? "own" : "signed", ", seed ", draw.seed);
+}
 
 /// "out[3, 17]".
 std::string elementName(const std::string &tensor, const Shape &shape, int64_t flat) {
@@ -45,6 +75,59 @@ std::optional<std::string> interfaceProblem(const Graph &graph, const Program &p
                     Json(type.shape).dump());
   }
   return std::nullopt;
+}
+
+/// How far one tensor is from the truth, in one run or in several together.
+struct Finding {
+  Distance distance;
+  Distance policy;
+  int64_t elements = 0;
+  bool isFloat = true;
+  double kernelBenchError = 0;
+  std::string weakness;
+  /// These elements, in words.
+  std::string worst;
+  std::string firstMismatch;
+
+  void add(const Finding &other) {
+    if (other.distance.worst > distance.worst)
+      worst = other.worst;
+    if (distance.mismatches == 0)
+      firstMismatch = other.firstMismatch;
+    if (other.weakness.empty())
+      weakness.clear();
+    distance.add(other.distance);
+    policy.add(other.policy);
+    elements += other.elements;
+    kernelBenchError = std::max(kernelBenchError, other.kernelBenchError);
+  }
+};
+
+using Findings = std::map<std::string, Finding>;
+
+Findings findingsOf(const Expectation &expectation, const HostTensors &written,
+                    const std::string &label) {
+  Findings findings;
+  for (const auto &[name, got] : written) {
+    const Expected &expected = expectation.results.at(name);
+    Distance distance = expected.distanceOf(got);
+    auto element = [&](int64_t index) -> std::string {
+      if (got.elements() == 0)
+        return "";
+      return concat(std::setprecision(9), elementName(name, got.shape, index), " is ",
+                    got.at(index), " and should be ", expected.truth.at(index), " (inputs: ", label,
+                    ")");
+    };
+    findings[name] = {distance,
+                      expected.policyDistance,
+                      got.elements(),
+                      isFloat(got.dtype),
+                      expected.kernelBenchErrorOf(got),
+                      expected.weakness,
+                      element(distance.worstIndex),
+                      element(distance.firstMismatch)};
+  }
+  return findings;
 }
 
 /// One program's way through the check.
@@ -84,13 +167,12 @@ public:
   }
 
   /// Returns whether KernelBench's rule holds for the outputs.
-  bool compare(const Expectation &expectation, const HostTensors &written,
-               const std::string &label) {
+  bool judge(const Findings &findings, const std::string &label) {
     bool kernelBench = true;
     for (const Port &port : graph.ports) {
-      if (!written.contains(port.name))
+      if (!findings.contains(port.name))
         continue;
-      compareOne(port.name, expectation.results.at(port.name), written.at(port.name), label);
+      judge(port.name, findings.at(port.name), label);
       kernelBench &= port.role != Role::Output || result.comparisons.back().kernelBenchError <= 1;
     }
     return kernelBench;
@@ -110,40 +192,33 @@ private:
       result.failure = CheckFailure{clause, message};
   }
 
-  void compareOne(const std::string &name, const Expected &expected, const HostTensor &got,
-                  const std::string &label) {
-    Distance distance = expected.distanceOf(got);
-    const Distance &policy = expected.policyDistance;
+  void judge(const std::string &name, const Finding &found, const std::string &label) {
+    const Distance &distance = found.distance;
+    const Distance &policy = found.policy;
     const Comparison &row = result.comparisons.emplace_back(Comparison{
         .tensor = name,
         .inputs = label,
-        .relativeL2 = distance.relativeL2,
-        .relativeL2Limit = std::max(kRelativeL2Floor, kRelativeL2Factor * policy.relativeL2),
+        .relativeL2 = distance.relativeL2(),
+        .relativeL2Limit = std::max(kRelativeL2Floor, kRelativeL2Factor * policy.relativeL2()),
         .worstError = distance.worst,
         .worstErrorLimit = std::max(kWorstErrorFloor, kWorstErrorFactor * policy.worst),
         .worstAbsoluteError = distance.worstAbsolute,
-        .kernelBenchError = expected.kernelBenchErrorOf(got),
-        .weakness = expected.weakness});
-    auto element = [&](int64_t index) {
-      return concat(std::setprecision(9), elementName(name, got.shape, index), " is ",
-                    got.at(index), " and should be ", expected.truth.at(index), " (inputs: ", label,
-                    ")");
-    };
+        .kernelBenchError = found.kernelBenchError,
+        .weakness = found.weakness});
     if (distance.mismatches > 0)
-      fail(isFloat(got.dtype) ? "non-finite" : "integer",
-           concat(distance.mismatches, " of ", got.elements(),
-                  " elements differ: ", element(distance.firstMismatch),
+      fail(found.isFloat ? "non-finite" : "integer",
+           concat(distance.mismatches, " of ", found.elements,
+                  " elements differ: ", found.firstMismatch,
                   policy.mismatches
                       ? concat("; so do ", policy.mismatches, " in the policy's own arithmetic")
                       : ""));
     if (!(row.relativeL2 <= row.relativeL2Limit))
-      fail("relative-l2",
-           concat("the relative L2 error is ", row.relativeL2, ", over the limit of ",
-                  row.relativeL2Limit, ": ", element(distance.worstIndex)));
+      fail("relative-l2", concat("the relative L2 error is ", row.relativeL2,
+                                 ", over the limit of ", row.relativeL2Limit, ": ", found.worst));
     if (!(row.worstError <= row.worstErrorLimit))
       fail("worst-error",
            concat("the worst error is ", row.worstError, " tolerances, over the limit of ",
-                  row.worstErrorLimit, ": ", element(distance.worstIndex)));
+                  row.worstErrorLimit, ": ", found.worst));
   }
 
   const Graph &graph;
@@ -207,31 +282,66 @@ struct Checker::State {
     return made;
   }
 
+  /// Judges each draw by itself. Gives what the first one wrote.
+  HostTensors runSeeds(Trial &trial, uint64_t first, int count, CheckResult &result) {
+    HostTensors firstWritten;
+    for (int i = 0; i < 2 * count && result.passed(); ++i) {
+      Draw draw{kDistributions[i % 2], first + i / 2};
+      Shared expectation = expectationOf(draw);
+      HostTensors written = trial.run(expectation->inputs);
+      bool kernelBench =
+          trial.judge(findingsOf(*expectation, written, labelOf(draw)), labelOf(draw));
+      if (draw.distribution == Distribution::Own)
+        result.kernelBenchPasses = kernelBench && (result.runs == 1 || result.kernelBenchPasses);
+      if (i == 0)
+        firstWritten = std::move(written);
+    }
+    return firstWritten;
+  }
+
+  /// Judges the draws of each distribution as one tensor. One by one, the policy's error on a few
+  /// elements would be small by luck in some of them.
+  void runSeedsTogether(Trial &trial, uint64_t first, int count, const CheckResult &result) {
+    for (Distribution distribution : kDistributions) {
+      if (count == 0 || !result.passed())
+        return;
+      Findings all;
+      for (Draw draw{distribution, first}; draw.seed < first + count; ++draw.seed) {
+        Shared expectation = expectationOf(draw);
+        for (auto &[name, found] :
+             findingsOf(*expectation, trial.run(expectation->inputs), labelOf(draw)))
+          if (auto [kept, isFirst] = all.try_emplace(name, found); !isFirst)
+            kept->second.add(found);
+      }
+      trial.judge(all, concat(labelOf({distribution, first}), " to ", first + count - 1));
+    }
+  }
+
   void runAll(LoadedProgram &loaded, const CheckOptions &options, CheckResult &result) {
     Trial trial(graph, loaded, result);
     trial.fillScratch(kPoison);
-    Shared first;
-    HostTensors firstWritten;
-    for (int i = 0; i < 2 * options.seeds && result.passed(); ++i) {
-      bool own = i % 2 == 0;
-      Draw draw{own ? Distribution::Own : Distribution::Signed, options.firstSeed + i / 2};
-      Shared expectation = expectationOf(draw);
-      HostTensors written = trial.run(expectation->inputs);
-      bool kernelBench = trial.compare(*expectation, written,
-                                       concat(own ? "own" : "signed", ", seed ", draw.seed));
-      if (own)
-        result.kernelBenchPasses = kernelBench && (i == 0 || result.kernelBenchPasses);
-      if (i == 0) {
-        first = expectation;
-        firstWritten = std::move(written);
-      }
-    }
+    uint64_t seed = options.firstSeed;
+    HostTensors firstWritten = runSeeds(trial, seed, options.seeds, result);
+    seed += options.seeds;
+    int further = std::max(seedsForFewElements(graph) - options.seeds, 0);
+    runSeedsTogether(trial, seed, further, result);
+    seed += further;
+    for (auto [share, count] : kSeedsNearLimit)
+      if (further < count && result.shareOfLimit() > share)
+        runSeeds(trial, std::exchange(seed, seed + count), count, result);
     for (size_t i = 0; i < options.examples.size() && result.passed(); ++i) {
       Shared expectation = expectationOf(options.examples[i]);
-      trial.compare(*expectation, trial.run(expectation->inputs), concat("example ", i + 1));
+      std::string label = concat("example ", i + 1);
+      trial.judge(findingsOf(*expectation, trial.run(expectation->inputs), label), label);
     }
-    if (result.passed())
-      trial.repeat(first->inputs, firstWritten);
+    if (!result.passed())
+      return;
+    Draw first{Distribution::Own, options.firstSeed};
+    auto kept = draws.find({first.distribution, first.seed});
+    if (kept == draws.end())
+      trial.repeat(generateInputs(graph, first), firstWritten);
+    else
+      trial.repeat(kept->second->inputs, firstWritten);
   }
 };
 

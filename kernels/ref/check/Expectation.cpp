@@ -86,21 +86,35 @@ std::string weaknessOf(const Expected &expected) {
     return "the truth is zero";
   if (!varies && elements > 1)
     return "the truth is constant";
-  if (expected.policyDistance.relativeL2 > kWeakRelativeL2)
-    return concat("the policy's own relative error is ", expected.policyDistance.relativeL2);
+  if (expected.policyDistance.relativeL2() > kWeakRelativeL2)
+    return concat("the policy's own relative error is ", expected.policyDistance.relativeL2());
   return "";
 }
 
 } // namespace
 
+double Distance::relativeL2() const {
+  return truthSquares > 0 ? std::sqrt(errorSquares / truthSquares) : 0;
+}
+
+void Distance::add(const Distance &other) {
+  errorSquares += other.errorSquares;
+  truthSquares += other.truthSquares;
+  worstAbsolute = std::max(worstAbsolute, other.worstAbsolute);
+  if (other.worst > worst) {
+    worst = other.worst;
+    worstIndex = other.worstIndex;
+  }
+  if (mismatches == 0)
+    firstMismatch = other.firstMismatch;
+  mismatches += other.mismatches;
+}
+
 Distance Expected::distanceOf(const HostTensor &result) const {
-  struct Part : Distance {
-    double errorSquares = 0, truthSquares = 0;
-  };
-  std::vector<Part> parts(chunksOf(truth));
+  std::vector<Distance> parts(chunksOf(truth));
   bool exact = !isFloat(truth.dtype);
   forEachChunk(truth, result, [&](int64_t chunk, Values wanted, Values got) {
-    Part part;
+    Distance part;
     for (size_t i = 0; i < wanted.size(); ++i) {
       int64_t index = chunk * kChunk + static_cast<int64_t>(i);
       if (exact || !std::isfinite(wanted[i]) || !std::isfinite(got[i])) {
@@ -122,22 +136,10 @@ Distance Expected::distanceOf(const HostTensor &result) const {
     parts[chunk] = part;
   });
 
-  Part whole;
-  for (const Part &part : parts) {
-    whole.errorSquares += part.errorSquares;
-    whole.truthSquares += part.truthSquares;
-    whole.worstAbsolute = std::max(whole.worstAbsolute, part.worstAbsolute);
-    if (part.worst > whole.worst) {
-      whole.worst = part.worst;
-      whole.worstIndex = part.worstIndex;
-    }
-    if (whole.mismatches == 0)
-      whole.firstMismatch = part.firstMismatch;
-    whole.mismatches += part.mismatches;
-  }
-  if (whole.truthSquares > 0)
-    whole.relativeL2 = std::sqrt(whole.errorSquares / whole.truthSquares);
-  return static_cast<const Distance &>(whole);
+  Distance whole;
+  for (const Distance &part : parts)
+    whole.add(part);
+  return whole;
 }
 
 double Expected::kernelBenchErrorOf(const HostTensor &result) const {

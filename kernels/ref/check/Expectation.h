@@ -6,13 +6,19 @@
 namespace kix::ref {
 
 struct Distance {
-  double relativeL2 = 0; ///< 0 where the truth is zero everywhere.
-  double worst = 0;      ///< In KernelBench tolerances.
+  double errorSquares = 0;
+  double truthSquares = 0;
+  double worst = 0; ///< In KernelBench tolerances.
   double worstAbsolute = 0;
   int64_t worstIndex = 0;
   /// Unequal integers, or a NaN or an infinity on one side only. The errors leave these out.
   int64_t mismatches = 0;
   int64_t firstMismatch = 0;
+
+  /// 0 where the truth is zero everywhere.
+  double relativeL2() const;
+  /// Makes this the distance of both sets of elements together.
+  void add(const Distance &other);
 };
 
 /// One output or updated state.

@@ -1,12 +1,17 @@
 // Convolution and transposed convolution, as products of the weights with gathered windows.
 #include "Call.h"
 
+#include <ranges>
+
 namespace kix::ref {
 namespace {
 
 constexpr int kDimensions = 3;
 /// Output positions gathered at a time.
 constexpr int64_t kPositions = 256;
+/// A kernel may pad a window with this many zero weights on each side, so that neighbouring
+/// outputs share their products.
+constexpr int64_t kMostZeroTaps = 3;
 
 struct Tap {
   int64_t index;  ///< In the window.
@@ -39,6 +44,19 @@ struct Dimension {
     }
     return phases;
   }
+
+  /// The first and the last input under an output's window, with its gaps and its zero weights.
+  std::pair<int64_t, int64_t> paddedWindow(int64_t position, bool transposed) const {
+    int64_t span = dilation * (window - 1);
+    int64_t margin = window > 1 ? kMostZeroTaps : 0;
+    if (!transposed)
+      return {position * stride - padding - margin, position * stride - padding + span + margin};
+    // The inputs lie `stride` outputs apart, and the window is rounded outwards to whole ones.
+    int64_t end = position + padding;
+    int64_t start = end - span;
+    return {(start - (start < 0 ? stride - 1 : 0)) / stride - margin,
+            (end + stride - 1) / stride + margin};
+  }
 };
 
 class Convolution {
@@ -65,6 +83,8 @@ public:
       for (const Phase &y : dimensions[1].phases(transposed))
         for (const Phase &x : dimensions[2].phases(transposed))
           runPhase({&z, &y, &x});
+    if (arithmetic.metNonFinite || arithmetic.nonFinite == NonFinite::BecomesNan)
+      addZeroTaps();
     return result;
   }
 
@@ -134,6 +154,49 @@ private:
           tile.writes[p] = locate(phases, first + p, offsets, &tile.reads[p]);
         for (int64_t g = 0; g < groups; ++g)
           runTile(tile, job / tiles, g, weights, std::ssize(taps));
+      }
+    });
+  }
+
+  /// For each output position of one sample and group, whether its padded window meets a mark.
+  std::vector<bool> reachOf(std::vector<bool> marks) const {
+    int64_t inner = 1;
+    for (const Dimension &along : dimensions | std::views::reverse) {
+      int64_t outer = std::ssize(marks) / (along.input * inner);
+      std::vector<bool> reached(outer * along.output * inner);
+      for (int64_t i = 0; i < std::ssize(reached); ++i) {
+        auto [first, last] = along.paddedWindow(i / inner % along.output, transposed);
+        int64_t line = i / inner / along.output * along.input;
+        for (int64_t p = std::max<int64_t>(first, 0); p <= last && p < along.input; ++p)
+          reached[i] = reached[i] || marks[(line + p) * inner + i % inner];
+      }
+      marks = std::move(reached);
+      inner *= along.output;
+    }
+    return marks;
+  }
+
+  /// Zero weights matter only where they meet an infinity or a NaN.
+  void addZeroTaps() const {
+    int64_t inputPlane = elementsOf(input.shape(), 2, input.rank());
+    int64_t outputPlane = elementsOf(result.shape(), 2, result.rank());
+    auto isFinite = [](double value) { return std::isfinite(value); };
+    parallelFor(input.extent(0) * groups, inputs * inputPlane, [&](int64_t begin, int64_t end) {
+      for (int64_t part = begin; part < end && outputPlane > 0; ++part) {
+        std::span<const double> from(input.data() + part * inputs * inputPlane,
+                                     inputs * inputPlane);
+        if (std::ranges::all_of(from, isFinite))
+          continue;
+        std::vector<bool> marks(inputPlane);
+        for (int64_t i = 0; i < std::ssize(from); ++i)
+          marks[i % inputPlane] = marks[i % inputPlane] || !isFinite(from[i]);
+        std::vector<bool> reached = reachOf(std::move(marks));
+        if (arithmetic.metNonFinite)
+          *arithmetic.metNonFinite = true;
+        if (arithmetic.nonFinite == NonFinite::BecomesNan)
+          for (int64_t i = 0; i < outputs * outputPlane; ++i)
+            if (reached[i % outputPlane])
+              result[part * outputs * outputPlane + i] = NAN;
       }
     });
   }

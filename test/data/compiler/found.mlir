@@ -58,3 +58,15 @@ kix.problem @masked_store_after_a_read version 1 {
   kix.output %t6
 }
 // with {"precision":"eager","schedule":{"graph":{"0.attention.contract2:chain":false},"regions":{"0.attention.contract2":{"restage":true,"turns":true}},"version":1},"sms":3}
+
+// The zero weights of a phase met a NaN, which the check did not allow for.
+kix.problem @nan_beside_a_phase version 1 {
+  %weight = kix.parameter "weight" f32[1, 8, 3, 2, 2] uniform(-0.3, 0.3)
+  %chosen = kix.input bool[3, 3] uniform(0, 2)
+  %x = kix.input f32[1, 1, 2, 3, 3]
+  %nan = kix.reduction std(%x, axes = 0, keepdim = true)
+  %some = kix.elementwise where(%chosen, %nan, -1.5)
+  %y = kix.conv_transpose(%some, %weight, output_padding = [1, 0, 1], padding = 1, stride = [3, 3, 2])
+  kix.output %y
+}
+// with {"precision": "fp32", "sms": 3, "schedule": {}}

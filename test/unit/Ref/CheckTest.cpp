@@ -100,6 +100,37 @@ TEST(Check, PassesARightProgram) {
   EXPECT_EQ(report["comparisons"][0]["relative_l2_limit"], 2e-5);
 }
 
+TEST(Check, DrawsAgainNearALimit) {
+  int runs = 0;
+  CheckResult result = checked(unary("tanh"), [&](HostTensors &buffers) {
+    scale(buffers["out"], 1 + (++runs < 5 ? 1.8e-5 : 2.2e-5));
+  });
+  EXPECT_EQ(clause(result), "relative-l2");
+  EXPECT_THAT(result.summary(), HasSubstr("own, seed 2"));
+  auto atTheLimit = [](HostTensors &buffers) { scale(buffers["out"], 1 + 1.95e-5); };
+  EXPECT_EQ(checked(unary("tanh"), atTheLimit).runs, 23);
+}
+
+TEST(Check, DrawsMoreForAFewElementsThatSumUpMany) {
+  GraphBuilder builder;
+  Graph graph = builder.finish(
+      {builder.op("reduction", {builder.input({3, 50})}, {{"fn", "max"}, {"axes", {1}}})});
+  EXPECT_EQ(checked(graph, leave).runs, 33);
+  EXPECT_EQ(checked(unary("relu", {3}), leave).runs, 3);
+
+  // It skips the last of each row, which is seldom the greatest.
+  CheckResult result = checked(graph, [](HostTensors &buffers) {
+    for (int64_t row = 0; row < 3; ++row) {
+      double greatest = -INFINITY;
+      for (int64_t column = 0; column < 49; ++column)
+        greatest = std::max(greatest, buffers["input_1"].at(row * 50 + column));
+      set(buffers["out"], row, greatest);
+    }
+  });
+  EXPECT_EQ(clause(result), "relative-l2");
+  EXPECT_THAT(result.comparisons.back().inputs, HasSubstr("seed 1 to 15"));
+}
+
 TEST(Check, FindsAnElementLeftUnwritten) {
   CheckResult result = checked(unary("relu"), [](HostTensors &buffers) {
     set(buffers["out"], 19, buffers["old out"].at(19));
@@ -258,6 +289,38 @@ TEST(Check, ExcusesOnlyWhatANonFiniteInputReachesThroughAContraction) {
   EXPECT_EQ(giving(graph, 2, NAN), "non-finite");
   options.examples[0].erase("input_2");
   EXPECT_EQ(giving(unary("relu", {2, 2}), 0, NAN), "non-finite");
+}
+
+TEST(Check, LetsAConvolutionPadItsWindowWithAFewZeroWeights) {
+  Values input(24, 1);
+  input[1] = NAN;
+  CheckOptions options{.examples = {{{"input_1", HostTensor::of(DType::F32, {2, 1, 12}, input)}}}};
+  auto giving = [&](const Graph &graph, int64_t index, double value) {
+    return clause(checked(
+        graph,
+        [&](HostTensors &buffers) {
+          if (std::isnan(buffers["input_1"].at(1)))
+            set(buffers["out"], index, value);
+        },
+        options));
+  };
+  auto convolution = [](const std::string &kind, int64_t window, int64_t stride) {
+    GraphBuilder builder;
+    return builder.finish({builder.op(
+        kind, {builder.input({2, 1, 12}), builder.input({1, 1, window})}, {{"stride", {stride}}})});
+  };
+  // The NaN is under the windows of outputs 0 and 1. The second sample starts at 10.
+  Graph plain = convolution("conv", 3, 1);
+  EXPECT_EQ(giving(plain, 1, 0), "non-finite");
+  EXPECT_EQ(giving(plain, 4, NAN), "");
+  EXPECT_EQ(giving(plain, 4, 100), "relative-l2");
+  EXPECT_EQ(giving(plain, 5, NAN), "non-finite");
+  EXPECT_EQ(giving(plain, 10, NAN), "non-finite");
+  EXPECT_EQ(giving(convolution("conv", 1, 1), 2, NAN), "non-finite");
+  // It reaches output 2 alone, and the outputs beside that lie between two inputs.
+  Graph strided = convolution("conv_transpose", 1, 2);
+  EXPECT_EQ(giving(strided, 3, NAN), "");
+  EXPECT_EQ(giving(strided, 4, NAN), "non-finite");
 }
 
 TEST(Check, AllowsThePolicysRoundingWhereZeroTermsAreSkipped) {

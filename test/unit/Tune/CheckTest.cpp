@@ -84,16 +84,6 @@ TEST_F(ScheduleCheck, AFormThatNeverExecutedBringsAThirdCheckAndThenACaveat) {
   EXPECT_EQ(summarize(verdict.details).back(), "caveat: no check executed add.f32");
 }
 
-TEST_F(ScheduleCheck, AResultNearItsLimitIsDrawnAgain) {
-  world.editCheck = [](const CheckRequest &request, TrialResult &result) {
-    result.check["share_of_limit"] = 0.9;
-    if (request.options.value("first_seed", 0) > 0)
-      result.status = TrialStatus::Incorrect;
-  };
-  EXPECT_THAT(run(), ElementsAre("structure", "structure, more seeds"));
-  EXPECT_EQ(verdict.status, "incorrect_numerical");
-}
-
 TEST_F(ScheduleCheck, ARecurrenceIsAlsoCheckedOnAShortSequence) {
   compiler.recurrent = true;
   compiler.uses["rows"] = {true};
