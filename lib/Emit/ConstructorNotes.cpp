@@ -16,15 +16,13 @@ bool isListed(std::string_view word, std::string_view list) {
 bool isKnown(std::string_view word) {
   constexpr std::string_view operators =
       " _to_copy _unsafe_view abs add arange bernoulli bitwise_and bitwise_not bitwise_or cat clamp"
-      " clamp_max clamp_min clone constant_pad_nd copy cos cumsum diag_embed diagonal_copy div "
-      "empty"
-      " empty_like empty_strided eq erfinv exp expm1 exponential eye fill flip floor floor_divide"
-      " full full_like ge gt index index_put le linalg_qr linalg_vector_norm linspace log log1p"
-      " logical_and logical_not logical_or lt masked_fill mean mm mul ne neg new_empty new_full"
-      " new_ones new_zeros normal ones ones_like pow rand rand_like randint randn randn_like random"
-      " randperm reciprocal remainder repeat rsqrt rsub scalar_tensor sigmoid sign sin softplus "
-      "sqrt"
-      " stack sub sum tanh tril triu uniform where zero zeros zeros_like ";
+      " clamp_max clamp_min clone constant_pad_nd copy cos cumsum diag_embed diagonal_copy div"
+      " empty empty_like empty_strided eq erfinv exp expm1 exponential eye fill flip floor"
+      " floor_divide full full_like ge gt index index_put le linalg_qr linalg_vector_norm linspace"
+      " log log1p logical_and logical_not logical_or lt masked_fill mean mm mul ne neg new_empty"
+      " new_full new_ones new_zeros normal ones ones_like pow rand rand_like randint randn"
+      " randn_like random randperm reciprocal remainder repeat rsqrt rsub scalar_tensor sigmoid"
+      " sign sin softplus sqrt stack sub sum tanh tril triu uniform where zero zeros zeros_like ";
   constexpr std::string_view members =
       " tensor device strided contiguous_format preserve_format channels_last bool uint8 int8 int16"
       " int32 int64 float16 bfloat16 float32 float64 ";

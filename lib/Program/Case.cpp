@@ -1,6 +1,8 @@
 // A program on disk: kernel.ptx, case.json and raw buffer files.
 #include "kix/Program/Program.h"
 #include "kix/Support/Error.h"
+#include "kix/Support/Folder.h"
+#include "kix/Support/Limits.h"
 
 #include <algorithm>
 #include <cmath>
@@ -10,6 +12,8 @@
 
 namespace kix {
 namespace {
+
+constexpr int64_t kLargestCubin = int64_t{256} << 20;
 
 /// A value of case.json, with its place for messages.
 class Field {
@@ -81,23 +85,18 @@ private:
   std::string place;
 };
 
-/// Follows links, so that a case cannot name a file elsewhere, a pipe or a device.
-Path fileInside(const Path &folder, const Path &name) {
-  namespace fs = std::filesystem;
-  std::error_code ignored;
-  Path inside = fs::weakly_canonical(folder / name, ignored)
-                    .lexically_relative(fs::weakly_canonical(folder, ignored));
-  if (name.is_absolute() || inside.empty() || *inside.begin() == "..")
-    throw InputError("'", name.string(), "' is outside the case's folder");
-  if (fs::is_other(folder / name, ignored))
-    throw InputError("'", name.string(), "' is not a regular file");
-  return folder / name;
-}
-
-std::string readContents(const Field &field, const Path &folder) {
+/// Sizes are compared first, so that a huge file is refused unread.
+std::string readContents(const Field &field, const Path &folder, const Buffer &buffer) {
   Path name = field.text();
+  validate(Program{.buffers = {{buffer.name, buffer.dtype, buffer.shape}}});
   try {
-    return readFile(fileInside(folder, name));
+    Path file = pathInside(folder, name);
+    std::error_code unknown;
+    if (uintmax_t size = std::filesystem::file_size(file, unknown);
+        !unknown && std::cmp_not_equal(size, buffer.bytes()))
+      throw InputError("the buffer takes ", buffer.bytes(), " bytes, but '", name.string(),
+                       "' has ", size);
+    return readFile(file);
   } catch (const InputError &error) {
     field.fail(concat("cannot be used: ", error.what()));
   }
@@ -118,9 +117,9 @@ Buffer readBuffer(const std::string &name, const Field &field, const Path &folde
     buffer.role = *role;
   }
   if (auto file = field.find("before"))
-    buffer.before = readContents(*file, folder);
+    buffer.before = readContents(*file, folder, buffer);
   if (auto file = field.find("after"))
-    buffer.after = readContents(*file, folder);
+    buffer.after = readContents(*file, folder, buffer);
   if (auto fill = field.find("fill"))
     buffer.fill = fill->integer<uint8_t>();
   return buffer;
@@ -276,14 +275,6 @@ Json launchToJson(const Launch &launch) {
           {"args", std::move(args)}};
 }
 
-/// A link left in the folder is replaced, so that it cannot lead the write elsewhere.
-Path withoutLink(const Path &file) {
-  std::error_code ignored;
-  if (std::filesystem::is_symlink(file, ignored) && !std::filesystem::remove(file, ignored))
-    throw InputError("cannot replace the link ", file.string());
-  return file;
-}
-
 /// Writes the buffer's files, and returns its entry in case.json.
 Json writeBuffer(const Buffer &buffer, const Path &folder) {
   bool isBool = buffer.dtype == DType::Bool;
@@ -298,7 +289,7 @@ Json writeBuffer(const Buffer &buffer, const Path &folder) {
     if (!contents)
       return;
     std::string file = buffer.name + "." + key + ".bin";
-    writeFile(withoutLink(folder / file), *contents);
+    writeFile(targetInside(folder, file), *contents);
     fields[key] = file;
   };
   writeContents(buffer.before, "before");
@@ -312,7 +303,7 @@ Program readCase(const Path &folder) {
   std::error_code ignored;
   if (!std::filesystem::is_directory(folder, ignored))
     throw InputError(folder.string(), ": not a case (a folder with case.json and kernel.ptx)");
-  Path index = fileInside(folder, "case.json");
+  Path index = pathInside(folder, "case.json");
   Json document = readJson(index);
   Program program;
   try {
@@ -320,9 +311,13 @@ Program readCase(const Path &folder) {
   } catch (const InputError &error) {
     throw InputError(index.string(), ": ", error.what());
   }
-  program.ptx = readText(fileInside(folder, "kernel.ptx"));
-  if (std::filesystem::exists(folder / "kernel.cubin", ignored))
-    program.cubin = readFile(fileInside(folder, "kernel.cubin"));
+  program.ptx = readText(pathInside(folder, "kernel.ptx"));
+  Path cubin = pathInside(folder, "kernel.cubin");
+  if (std::filesystem::is_regular_file(cubin, ignored)) {
+    limits::checkSize(static_cast<int64_t>(std::filesystem::file_size(cubin)), kLargestCubin,
+                      "a cubin", cubin.string());
+    program.cubin = readFile(cubin);
+  }
   return program;
 }
 
@@ -341,14 +336,14 @@ void writeCase(const Program &program, const Path &folder) {
   Json &launches = document["launches"] = Json::array();
   for (const Launch &launch : program.launches)
     launches.push_back(launchToJson(launch));
-  writeFile(withoutLink(folder / "kernel.ptx"), program.ptx);
+  writeFile(targetInside(folder, "kernel.ptx"), program.ptx);
   // An earlier case's cubin must not pass for this PTX's.
   if (program.cubin.empty())
     std::filesystem::remove(folder / "kernel.cubin");
   else
-    writeFile(withoutLink(folder / "kernel.cubin"), program.cubin);
+    writeFile(targetInside(folder, "kernel.cubin"), program.cubin);
   // Last, so that a folder with an index is whole.
-  writeJson(withoutLink(folder / "case.json"), document);
+  writeJson(targetInside(folder, "case.json"), document);
 }
 
 } // namespace kix

@@ -4,6 +4,7 @@
 #include "kix/Records/Context.h"
 #include "kix/Records/Digest.h"
 #include "kix/Support/Error.h"
+#include "kix/Support/Folder.h"
 
 namespace kix::records {
 namespace {
@@ -167,7 +168,7 @@ Path writeSubmission(const Submission &submission, const Path &file) {
     throw InputError(file.string(), ": a submission's name must end in .json, .yaml or .yml");
   Path folder = file.parent_path() / (file.stem().string() + "-artifacts");
   for (const auto &[name, bytes] : submission.artifacts)
-    writeFile(folder / name, bytes);
+    writeFile(targetInside(folder, name), bytes);
   if (isYaml)
     writeFile(file, toYaml(submission.document));
   else

@@ -4,6 +4,7 @@
 #include "kix/Records/Context.h"
 #include "kix/Records/Digest.h"
 #include "kix/Support/Error.h"
+#include "kix/Support/Folder.h"
 
 #include <unistd.h>
 
@@ -19,7 +20,7 @@ void checkFormat(const Path &folder) {
   std::error_code error;
   if (fs::exists(folder, error) && !fs::is_directory(folder, error))
     throw InputError("the store ", folder.string(), " is not a folder");
-  Path file = folder / "store.json";
+  Path file = pathInside(folder, "store.json");
   if (!fs::exists(file, error))
     return;
   Json format = readJson(file);
@@ -29,18 +30,22 @@ void checkFormat(const Path &folder) {
                      version.dump());
 }
 
-/// Calls `read` on each JSON file below a folder, in a fixed order.
-void readEach(const Path &folder, const std::function<void(const Path &)> &read) {
+void passOver(const Path &file, const std::exception &error) {
+  std::cerr << "warning: passing over " << file.string() << ": " << error.what() << "\n";
+}
+
+/// Calls `read` on each JSON file in one of a store's folders, in a fixed order.
+void readEach(const Path &store, const Path &below, const std::function<void(const Path &)> &read) {
   std::set<Path> files;
   std::error_code absent;
-  for (const auto &entry : fs::recursive_directory_iterator(folder, absent))
+  for (const auto &entry : fs::recursive_directory_iterator(pathInside(store, below), absent))
     if (entry.path().extension() == ".json")
       files.insert(entry.path());
   for (const Path &file : files) {
     try {
-      read(file);
+      read(pathInside(store, file.lexically_relative(store)));
     } catch (const std::exception &error) {
-      std::cerr << "warning: passing over " << file.string() << ": " << error.what() << "\n";
+      passOver(file, error);
     }
   }
 }
@@ -49,7 +54,7 @@ std::vector<Run> readRuns(const std::vector<Path> &layers, const Path &below) {
   std::vector<Run> runs;
   std::set<std::string> seen;
   for (const Path &layer : layers) {
-    readEach(layer / below, [&](const Path &file) {
+    readEach(layer, below, [&](const Path &file) {
       Run run = Run::fromJson(readJson(file), file.filename());
       if (seen.insert(run.digest()).second)
         runs.push_back(std::move(run));
@@ -124,7 +129,7 @@ std::vector<Run> Store::storedRuns() const {
 std::vector<Run> Store::runs() const {
   std::vector<Run> runs = storedRuns();
   for (const Path &layer : layers)
-    readEach(layer / "timings", [&](const Path &file) {
+    readEach(layer, "timings", [&](const Path &file) {
       std::ranges::move(runsFromTimings(readJson(file), runs), std::back_inserter(runs));
     });
   return runs;
@@ -138,8 +143,8 @@ std::vector<Run> Store::runsOf(const std::string &workloadDigest) const {
 
 bool Store::add(const Run &run) const {
   create();
-  Path file = folder() / workloadFolder(run.workloadDigest()) /
-              (shortDigest(run.digest(), kNameDigits) + ".json");
+  Path file = targetInside(folder(), workloadFolder(run.workloadDigest()) /
+                                         (shortDigest(run.digest(), kNameDigits) + ".json"));
   Json document = run.toJson();
   bool isNew = true;
   try {
@@ -157,7 +162,7 @@ bool Store::add(const Run &run) const {
 std::string Store::addArtifact(Artifact kind, std::string_view bytes) const {
   create();
   std::string digest = digestOfBytes(bytes);
-  writeFile(folder() / "artifacts" / artifactFileName(kind, digest), bytes);
+  writeFile(targetInside(folder(), Path("artifacts") / artifactFileName(kind, digest)), bytes);
   return digest;
 }
 
@@ -165,21 +170,25 @@ std::optional<Path> Store::findArtifact(Artifact kind, const std::string &digest
   if (!isDigest(digest))
     return std::nullopt;
   for (const Path &layer : layers) {
-    Path file = layer / "artifacts" / artifactFileName(kind, digest);
-    std::error_code error;
-    if (!fs::is_regular_file(file, error))
-      continue;
-    if (digestOfBytes(readText(file)) == digest)
+    Path name = Path("artifacts") / artifactFileName(kind, digest);
+    try {
+      Path file = pathInside(layer, name);
+      if (std::error_code error; !fs::exists(file, error))
+        continue;
+      if (digestOfBytes(readText(file)) != digest)
+        throw InputError("it was changed");
       return file;
-    std::cerr << "warning: passing over " << file.string() << ": it was changed\n";
+    } catch (const InputError &error) {
+      passOver(layer / name, error);
+    }
   }
   return std::nullopt;
 }
 
 void Store::addTimings(const Json &table) const {
   create();
-  writeJson(folder() / "timings" / (shortDigest(digestOfJson(table), kNameDigits) + ".json"),
-            table);
+  std::string name = shortDigest(digestOfJson(table), kNameDigits) + ".json";
+  writeJson(targetInside(folder(), Path("timings") / name), table);
 }
 
 } // namespace kix::records

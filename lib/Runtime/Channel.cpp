@@ -1,5 +1,7 @@
 #include "kix/Runtime/Channel.h"
 
+#include "kix/Support/Folder.h"
+
 #include <poll.h>
 #include <sys/socket.h>
 #include <unistd.h>
@@ -13,7 +15,7 @@ void writeWorkload(const Workload &workload, const Path &folder, Json &document)
 }
 
 Workload readWorkload(const Json &document, const Path &folder) {
-  return {readGraph(folder / "graph.json"),
+  return {readGraph(pathInside(folder, "graph.json")),
           parsePrecision(document.at("precision").get<std::string>())};
 }
 
@@ -72,6 +74,13 @@ Gpu gpuFromJson(const Json &document) {
   document.at("cluster_groups").get_to(gpu.clusterGroups);
   document.at("shared_bytes").get_to(gpu.sharedBytesPerCta);
   document.at("l2_bytes").get_to(gpu.l2Bytes);
+  const Gpu &whole = findGpu(gpu.name);
+  auto isPart = [](int64_t part, int64_t all) { return part >= 1 && part <= all; };
+  if (!isPart(gpu.sms, whole.sms) || std::ssize(gpu.clusterGroups) > whole.sms ||
+      !std::ranges::all_of(gpu.clusterGroups, [&](int sms) { return isPart(sms, whole.sms); }) ||
+      !isPart(gpu.sharedBytesPerCta, whole.sharedBytesPerCta) ||
+      !isPart(gpu.l2Bytes, whole.l2Bytes))
+    throw InputError("'gpu' is not part of an ", gpu.name, ": ", document.dump().substr(0, 200));
   return gpu;
 }
 
@@ -96,11 +105,13 @@ CheckRequest readCheckRequest(const Json &document, const Path &folder) {
                        .options = document.at("options"),
                        .baseline = document.at("baseline"),
                        .againstEager = document.value("against_eager", false)};
+  if (!request.options.is_object())
+    throw InputError("a check's 'options' must be an object");
   int number = 0;
   for (const Json &port : document.value("example", Json::array()))
-    request.example[port] = readFile(folder / concat("example-", ++number));
+    request.example[port] = readFile(pathInside(folder, concat("example-", ++number)));
   if (!request.baseline)
-    request.program = readCase(folder / "case");
+    request.program = readCase(pathInside(folder, "case"));
   if (document.contains("gpu"))
     request.gpu = gpuFromJson(document["gpu"]);
   return request;

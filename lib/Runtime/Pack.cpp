@@ -11,6 +11,7 @@
 #include "Devices.h"
 
 #include "kix/Runtime/Channel.h"
+#include "kix/Support/Folder.h"
 
 #include <unistd.h>
 
@@ -37,7 +38,7 @@ are not found, set KIX_CUDA_LIBRARIES to their folders. ./kix-run pack --help li
 )";
 
 Path problemFolder(const Path &pack, size_t problem) {
-  return pack / "problems" / std::to_string(problem);
+  return pathInside(pack, Path("problems") / std::to_string(problem));
 }
 
 int64_t bytesUnder(const Path &folder) {
@@ -70,11 +71,19 @@ Json writeCandidate(const PackCandidate &candidate, const Path &folder) {
   return {{"notes", candidate.notes}, {"checks", checks}};
 }
 
+const Json &listAt(const Json &entry, const char *field, size_t least) {
+  const Json &list = entry.at(field);
+  if (!list.is_array() || list.size() < least)
+    throw InputError("'", field, "' must be a list", least > 0 ? " that is not empty" : "");
+  return list;
+}
+
 PackCandidate readCandidate(const Json &entry, const Path &folder) {
-  PackCandidate candidate{.program = readCase(folder / "case"), .notes = entry.at("notes")};
-  for (const Json &check : entry.at("checks"))
+  PackCandidate candidate{.program = readCase(pathInside(folder, "case")),
+                          .notes = entry.at("notes")};
+  for (const Json &check : listAt(entry, "checks", 0))
     candidate.checks.push_back(
-        readCheckRequest(check, folder / concat("check-", candidate.checks.size())));
+        readCheckRequest(check, pathInside(folder, concat("check-", candidate.checks.size()))));
   return candidate;
 }
 
@@ -190,21 +199,21 @@ PackSummary writePack(const std::vector<PackProblem> &problems, const Path &fold
 }
 
 std::vector<PackProblem> readPack(const Path &folder) {
-  Path file = folder / "pack.json";
+  Path file = pathInside(folder, "pack.json");
   if (!fs::exists(file))
     throw InputError(folder.string(), " is not a pack: it has no pack.json");
   const Json index = readJson(file);
   return readDocument(index, kPackFormat, file.string(), [&] {
     std::vector<PackProblem> problems;
-    for (const Json &entry : index.at("problems")) {
+    for (const Json &entry : listAt(index, "problems", 1)) {
       Path source = problemFolder(folder, problems.size());
       PackProblem problem{.name = entry.at("name"),
-                          .workload = {readGraph(source / "graph.json"),
+                          .workload = {readGraph(pathInside(source, "graph.json")),
                                        parsePrecision(entry.at("precision").get<std::string>())},
                           .notes = entry.at("notes")};
-      for (const Json &candidate : entry.at("candidates"))
-        problem.candidates.push_back(
-            readCandidate(candidate, source / std::to_string(problem.candidates.size())));
+      for (const Json &candidate : listAt(entry, "candidates", 1))
+        problem.candidates.push_back(readCandidate(
+            candidate, pathInside(source, std::to_string(problem.candidates.size()))));
       problems.push_back(std::move(problem));
     }
     return problems;

@@ -1,6 +1,7 @@
 #include "kix/Runtime/PackRun.h"
 
 #include "kix/Runtime/Channel.h"
+#include "kix/Support/Folder.h"
 
 #include <iomanip>
 
@@ -191,8 +192,9 @@ private:
       program.notes["estimated_us"] = timing.mean();
     else
       program.notes["measured"] = measurementOf(timing, worker.facts());
-    writeCase(program, options.casesFolder / concat(job.place, "-", fileNameOf(job.problem->name),
-                                                    "-", candidate.index));
+    writeCase(program,
+              pathInside(options.casesFolder, concat(job.place, "-", fileNameOf(job.problem->name),
+                                                     "-", candidate.index)));
   }
 
   void holdFinal(Job &job, double seconds) {

@@ -15,8 +15,8 @@ namespace {
 using File = std::unique_ptr<FILE, int (*)(FILE *)>;
 
 /// Returns errno, or 0.
-int writeBytes(const Path &path, std::string_view bytes) {
-  FILE *file = std::fopen(path.c_str(), "wbe");
+int writeBytes(const Path &path, std::string_view bytes, const char *mode) {
+  FILE *file = std::fopen(path.c_str(), mode);
   if (!file)
     return errno;
   int failure = std::fwrite(bytes.data(), 1, bytes.size(), file) == bytes.size() ? 0 : errno;
@@ -69,11 +69,15 @@ void writeFile(const Path &path, std::string_view bytes) {
   fs::file_status status = fs::symlink_status(path, error);
   if (fs::exists(status) && !fs::is_regular_file(status)) {
     // Renaming would replace the link, pipe or device itself.
-    failure = writeBytes(path, bytes);
+    failure = writeBytes(path, bytes, "wbe");
   } else {
     static std::atomic<unsigned> serial;
-    Path partial = concat(path.string(), ".", getpid(), ".", serial++, ".partial");
-    failure = writeBytes(partial, bytes);
+    Path partial;
+    // The name may be taken: by a link, or by a process of the same id in another container.
+    do {
+      partial = concat(path.string(), ".", getpid(), ".", serial++, ".partial");
+      failure = writeBytes(partial, bytes, "wbxe");
+    } while (failure == EEXIST);
     if (failure == 0 && std::rename(partial.c_str(), path.c_str()) != 0)
       failure = errno;
     if (failure != 0)

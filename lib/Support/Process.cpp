@@ -6,6 +6,7 @@
 #include <csignal>
 #include <cstring>
 #include <fcntl.h>
+#include <fstream>
 #include <spawn.h>
 #include <sys/wait.h>
 #include <thread>
@@ -33,6 +34,15 @@ pid_t spawn(const std::vector<std::string> &arguments, const Path &output, const
   return child;
 }
 
+/// A process group would do this, but Ctrl-C would then not reach the child.
+void killWithDescendants(pid_t process) {
+  kill(process, SIGSTOP);
+  std::ifstream children(concat("/proc/", process, "/task/", process, "/children"));
+  for (pid_t child = 0; children >> child;)
+    killWithDescendants(child);
+  kill(process, SIGKILL);
+}
+
 } // namespace
 
 ProcessResult runProcess(const std::vector<std::string> &arguments, std::optional<double> seconds) {
@@ -51,7 +61,7 @@ ProcessResult runProcess(const std::vector<std::string> &arguments, std::optiona
     if (ended < 0 && errno != EINTR)
       throw Error("cannot wait for ", arguments[0], ": ", std::strerror(errno));
     if (polling && std::chrono::duration<double>(Clock::now() - start).count() > *seconds) {
-      kill(child, SIGKILL);
+      killWithDescendants(child);
       result.timedOut = true;
     }
     std::this_thread::sleep_for(std::chrono::milliseconds(2));

@@ -16,6 +16,8 @@ constexpr double kLongestSeconds = 12;
 /// A step of a recurrence costs the simulator far more than its arithmetic suggests.
 constexpr int64_t kStructureSequence = 48;
 constexpr int64_t kShortSequence = 3;
+/// Two draws and a repeat.
+constexpr double kRunsInACheck = 3;
 
 /// Of one run on the simulator.
 double roughSeconds(const Graph &graph) {
@@ -163,6 +165,22 @@ PlannedCheck CheckPlanner::plan(const char *purpose, const CompileOptions &reduc
 
 bool CheckPlanner::isSmall() const { return roughSeconds(graph) <= kSmallSeconds; }
 
+CompileOptions CheckPlanner::withFewIndependentElements() const {
+  CompileOptions reduced = options;
+  shrink(reduced, halve, false, kArithmeticSeconds);
+  return reduced;
+}
+
+double CheckPlanner::roughCheckSeconds(bool simulated) const {
+  // Beside a GPU, the host's reference takes most of the time.
+  if (!simulated)
+    return roughSeconds(graph);
+  if (isSmall())
+    return kRunsInACheck * roughSeconds(graph);
+  double arithmetic = roughSeconds(compiler.graph(withFewIndependentElements().axes));
+  return kRunsInACheck * (kStructureSeconds + std::min(arithmetic, kLongestSeconds));
+}
+
 PlannedCheck CheckPlanner::fullSize() const { return plan("full size", options); }
 
 PlannedCheck CheckPlanner::onFewerSms(const char *purpose, Step step) const {
@@ -178,8 +196,7 @@ PlannedCheck CheckPlanner::structure() const { return onFewerSms("structure", ha
 PlannedCheck CheckPlanner::coverage() const { return onFewerSms("coverage", halve); }
 
 PlannedCheck CheckPlanner::arithmetic() const {
-  CompileOptions reduced = options;
-  shrink(reduced, halve, false, kArithmeticSeconds);
+  CompileOptions reduced = withFewIndependentElements();
   Axes inFull = reduced.axes;
   shrink(reduced, halve, true, kLongestSeconds);
 

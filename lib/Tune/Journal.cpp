@@ -1,6 +1,7 @@
 #include "kix/Tune/Journal.h"
 
 #include "kix/Records/Digest.h"
+#include "kix/Support/Folder.h"
 
 namespace kix::tune {
 namespace {
@@ -33,23 +34,21 @@ const char *statusOf(TrialStatus status) {
   return kUndecided;
 }
 
+Path folderOf(const Json &scope) { return nameFor({kJournalVersion, scope}); }
+
+Path fileOf(const Json &scope, const Json &candidate) {
+  return folderOf(scope) / (nameFor(candidate) + ".json");
+}
+
 } // namespace
 
 Trial trialOf(const TrialResult &result) {
   return {statusOf(result.status), result.reason, result.timing ? result.timing->mean() : 0};
 }
 
-Path Journal::folderOf(const Json &scope) const {
-  return folder / nameFor({kJournalVersion, scope});
-}
-
-Path Journal::fileOf(const Json &scope, const Json &candidate) const {
-  return folderOf(scope) / (nameFor(candidate) + ".json");
-}
-
 std::optional<Trial> Journal::find(const Json &scope, const Json &candidate) const {
   try {
-    Json entry = readJson(fileOf(scope, candidate));
+    Json entry = readJson(pathInside(folder, fileOf(scope, candidate)));
     if (entry.at("candidate") != candidate || !entry.at("details").is_object())
       return std::nullopt;
     return Trial{entry.at("status"),  entry.at("reason"),  entry.at("us"),
@@ -62,11 +61,12 @@ std::optional<Trial> Journal::find(const Json &scope, const Json &candidate) con
 
 std::vector<Json> Journal::candidates(const Json &scope) const {
   std::set<Json> found;
+  Path below = folderOf(scope);
   std::error_code absent;
-  for (const auto &file : std::filesystem::directory_iterator(folderOf(scope), absent)) {
+  for (const auto &file : std::filesystem::directory_iterator(pathInside(folder, below), absent)) {
     try {
       if (file.path().extension() == ".json")
-        found.insert(readJson(file.path()).at("candidate"));
+        found.insert(readJson(pathInside(folder, below / file.path().filename())).at("candidate"));
     } catch (const std::exception &) {
       // Damaged: the trial will run again and replace it.
     }
@@ -77,15 +77,15 @@ std::vector<Json> Journal::candidates(const Json &scope) const {
 void Journal::add(const Json &scope, const Json &candidate, const Trial &trial) const {
   if (!trial.decided())
     return;
-  writeJson(fileOf(scope, candidate), {{"version", kJournalVersion},
-                                       {"scope", scope},
-                                       {"candidate", candidate},
-                                       {"status", trial.status},
-                                       {"reason", trial.reason},
-                                       {"us", trial.microseconds},
-                                       {"limit_s", trial.timeLimit},
-                                       {"took_s", trial.secondsTaken},
-                                       {"details", trial.details}});
+  writeJson(targetInside(folder, fileOf(scope, candidate)), {{"version", kJournalVersion},
+                                                             {"scope", scope},
+                                                             {"candidate", candidate},
+                                                             {"status", trial.status},
+                                                             {"reason", trial.reason},
+                                                             {"us", trial.microseconds},
+                                                             {"limit_s", trial.timeLimit},
+                                                             {"took_s", trial.secondsTaken},
+                                                             {"details", trial.details}});
 }
 
 } // namespace kix::tune

@@ -52,7 +52,9 @@ void ProgressBar::draw() {
   if (shown.bestMicroseconds)
     line += concat("best ", records::formatDuration(*shown.bestMicroseconds * 1000),
                    estimated ? " estimated, " : ", ");
-  line += concat(std::max(0LL, std::llround(budgetSeconds - spent)), " s left: ", shown.stage);
+  if (budgetSeconds > 0)
+    line += concat(std::max(0LL, std::llround(budgetSeconds - spent)), " s left: ");
+  line += shown.stage;
   if (columns == 0) {
     out << concat(problem, ": ", line, "\n") << std::flush;
     return;

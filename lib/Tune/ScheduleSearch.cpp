@@ -46,10 +46,11 @@ Track regionTrack(Compiler &compiler, const CompileOptions &options, Schedule ba
   return {region.key, KnobSearch(region.knobs, start, resolve), candidateOf, 0};
 }
 
-ScheduleSearch::ScheduleSearch(Compiler &compiler, Devices &devices, Trials &trials,
-                               const TuneOptions &options, TuneResult &result)
-    : compiler(compiler), devices(devices), trials(trials), options(options), result(result),
-      defaultSchedule(compiler.complete(options.compile, {})), base(defaultSchedule) {}
+ScheduleSearch::ScheduleSearch(Devices &devices, Trials &trials, const TuneOptions &options,
+                               TuneResult &result)
+    : compiler(trials.compiler()), devices(devices), trials(trials), options(options),
+      result(result), defaultSchedule(compiler.complete(options.compile, {})),
+      base(defaultSchedule) {}
 
 std::optional<Schedule> ScheduleSearch::legal(const Schedule &partial) const {
   return completeIfLegal(compiler, options.compile, partial);
@@ -134,18 +135,19 @@ std::optional<double> ScheduleSearch::predictedBest() const {
   return std::min(sorted.front().trial.microseconds, share * start->trial.microseconds);
 }
 
-void ScheduleSearch::run(double deadline) {
+void ScheduleSearch::begin() {
   announce("default schedule");
   result.defaults = defaultSchedule;
   result.defaultTrial = tryWhole(defaultSchedule, kNoDeadline);
+  if (!result.defaultTrial.decided() && trials.isOver(kNoDeadline))
+    throw OutOfTime();
   if (!result.defaultTrial.decided())
-    return;
+    throw InputError("cannot try the default schedule: ", result.defaultTrial.reason);
   trials.limitSpillsTo(result.defaultTrial);
   // Else a short run would put the default in the place of a faster winner.
   if (options.hint)
     if (std::optional<Schedule> hint = legal(*options.hint))
       tryWhole(*hint, kNoDeadline);
-  goOn(deadline, std::nullopt);
 }
 
 void ScheduleSearch::goOn(double deadline, const std::optional<Schedule> &from) {
@@ -162,6 +164,19 @@ void ScheduleSearch::goOn(double deadline, const std::optional<Schedule> &from) 
   }
   announce("kernels");
   searchRegions(deadline);
+  resumeWholes();
+}
+
+/// The combinations that earlier searches confirmed. One of them may have a check under way.
+void ScheduleSearch::resumeWholes() {
+  Method method = devices.measures() ? Method::Measure : Method::Estimate;
+  for (const Json &document : trials.earlier(std::nullopt)) {
+    std::optional<Schedule> schedule = parseOrSkip(document);
+    if (!schedule || logged.contains(document.dump()) || legal(*schedule) != schedule)
+      continue;
+    if (std::optional<Trial> trial = trials.recall(method, {*schedule}))
+      log("whole program", method, {*schedule}, *trial);
+  }
 }
 
 void ScheduleSearch::searchGraph(double deadline) {

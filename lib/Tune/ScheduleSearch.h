@@ -18,12 +18,12 @@ public:
     Trial trial;
   };
 
-  ScheduleSearch(Compiler &compiler, Devices &devices, Trials &trials, const TuneOptions &options,
-                 TuneResult &result);
+  ScheduleSearch(Devices &devices, Trials &trials, const TuneOptions &options, TuneResult &result);
 
-  /// The default and the hint are tried even if the deadline has passed.
-  void run(double deadline);
-  /// Searches further. Without `from` it begins again with the graph choices.
+  /// Tries the default, then the hint. Throws OutOfTime, or InputError if the default gets no
+  /// verdict for another reason.
+  void begin();
+  /// Searches. Without `from` it begins with the graph choices.
   void goOn(double deadline, const std::optional<Schedule> &from);
   /// Whether a deadline has ended some part of the search.
   bool wasCutShort() const { return cutShort; }
@@ -52,6 +52,7 @@ public:
 private:
   void searchGraph(double deadline);
   void searchRegions(double deadline);
+  void resumeWholes();
   std::optional<Schedule> legal(const Schedule &partial) const;
   Schedule with(Schedule schedule, size_t track, const Knobs &knobs) const;
   bool isBanned(const std::string &region, const Knobs &knobs) const;

@@ -10,6 +10,63 @@ namespace {
 constexpr TimingProtocol kQuickProtocol{.warmups = 2, .trials = 15};
 /// In a trial's details, beside the regions' keys.
 constexpr const char *kLocalBytes = "local bytes";
+/// In a candidate's place among a problem's checks.
+constexpr const char *kUnfinished = "unfinished";
+
+/// Of the PTX and the launches.
+std::string digestOf(const Program &program) {
+  TemporaryFolder folder;
+  writeCase({.buffers = program.buffers, .launches = program.launches, .notes = program.notes},
+            folder.path());
+  return records::digestOfBytes(program.ptx + readFile(folder / "case.json"));
+}
+
+/// Journals each size that a check passes, so that a check which the budget ends can go on.
+class JournalledRunner : public Runner {
+public:
+  JournalledRunner(Runner &inner, const Journal &journal, Json scope,
+                   std::function<double()> secondsLeft)
+      : inner(inner), journal(journal), scope(std::move(scope)),
+        secondsLeft(std::move(secondsLeft)) {}
+
+  const DeviceFacts &facts() const override { return inner.facts(); }
+
+  TimeResults time(const TimeRequest &request, double seconds) override {
+    return inner.time(request, seconds);
+  }
+
+  TrialResult check(const CheckRequest &request, double) override {
+    Json part{{"program", digestOf(request.program)},
+              {"axes", request.workload.graph.axes},
+              {"sms", request.gpu ? request.gpu->sms : 0},
+              {"options", request.options},
+              {"example", !request.example.empty()}};
+    if (std::optional<Trial> known = journal.find(scope, part)) {
+      try {
+        TrialResult result = trialFromJson(known->details);
+        secondsSaved += known->secondsTaken;
+        return result;
+      } catch (const std::exception &) {
+        // Damaged: it runs again.
+      }
+    }
+    double seconds = secondsLeft();
+    TrialResult result = inner.check(request, seconds);
+    if (result.passed())
+      journal.add(
+          scope, part,
+          {.status = "passed", .details = toJson(result), .secondsTaken = seconds - secondsLeft()});
+    return result;
+  }
+
+  double secondsSaved = 0;
+
+private:
+  Runner &inner;
+  const Journal &journal;
+  Json scope;
+  std::function<double()> secondsLeft;
+};
 
 } // namespace
 
@@ -21,8 +78,9 @@ Json Candidate::identity() const {
 }
 
 Trials::Trials(Compiler &compiler, const Devices &devices, const Journal &journal,
-               const TuneOptions &options)
-    : compiler(compiler), journal(journal), options(options),
+               const TuneOptions &options, double limit)
+    : limited(compiler, [this] { return secondsUntil(kNoDeadline); }), limit(limit),
+      journal(journal), options(options),
       task{compiler.graph(options.compile.axes), options.compile.precision},
       commonScope{{"precision", nameOf(options.compile.precision)},
                   {"target", options.compile.gpu.name},
@@ -48,7 +106,7 @@ double Trials::now() const {
 }
 
 bool Trials::isOver(double deadline) const {
-  return deadline != kNoDeadline && (now() >= deadline || interrupted());
+  return secondsUntil(deadline) <= 0 || (deadline != kNoDeadline && interrupted());
 }
 
 Json Trials::scopeOf(Method method, const std::optional<RegionSpace> &region) const {
@@ -65,6 +123,19 @@ Json Trials::scopeOf(Method method, const std::optional<RegionSpace> &region) co
 
 double Trials::limitOf(Method method) const {
   return method == Method::Check ? kCheckSeconds : options.trialSeconds;
+}
+
+std::string Trials::checkKey(const Program &program) const {
+  Json terms = scopeOf(Method::Check, std::nullopt);
+  terms.erase("compiler");
+  terms["program"] = digestOf(program);
+  return records::digestOfJson(terms);
+}
+
+double Trials::longestUnfinishedCheck() const {
+  return journal.find(scopeOf(Method::Check, std::nullopt), kUnfinished)
+      .value_or(Trial{})
+      .secondsTaken;
 }
 
 void Trials::limitSpillsTo(const Trial &trial) {
@@ -103,17 +174,14 @@ std::shared_ptr<const Compiled> Trials::compile(const Candidate &candidate, doub
       return found->second;
   }
   auto compiled = std::make_shared<const Compiled>(
-      compiler.compile(options.compile, candidate.schedule, region, seconds));
+      limited.compile(options.compile, candidate.schedule, region, seconds));
   std::lock_guard lock(mutex);
   return programs[key] = compiled;
 }
 
 /// A knob may make no difference under the others. Such a program is not timed again.
 TrialResult Trials::time(Method method, const Program &program, Runner &runner, double end) {
-  TemporaryFolder folder;
-  writeCase({.buffers = program.buffers, .launches = program.launches, .notes = program.notes},
-            folder.path());
-  std::pair key(method, records::digestOfBytes(program.ptx + readFile(folder / "case.json")));
+  std::pair key(method, digestOf(program));
   if (std::lock_guard lock(mutex); timed.contains(key))
     return timed[key];
 
@@ -130,12 +198,22 @@ TrialResult Trials::time(Method method, const Program &program, Runner &runner, 
   return result;
 }
 
+Trial Trials::check(const Compiled &compiled, Runner &runner, double end) {
+  JournalledRunner journalled(runner, journal, scopeOf(Method::Check, std::nullopt),
+                              [this, end] { return end - now(); });
+  Trial verdict =
+      checkSchedule(limited, options.compile, compiled, journalled, options.demands, end - now());
+  verdict.secondsTaken = journalled.secondsSaved;
+  if (verdict.passed())
+    verdict.details.update({{"key", checkKey(compiled.program)}, {"build", limited.build()}});
+  return verdict;
+}
+
 Trial Trials::execute(Method method, const Candidate &candidate, Runner &runner, double seconds) {
   double end = now() + seconds;
   std::shared_ptr<const Compiled> compiled = compile(candidate, seconds);
   if (method == Method::Check)
-    return checkSchedule(compiler, options.compile, *compiled, runner, options.demands,
-                         end - now());
+    return check(*compiled, runner, end);
 
   TrialResult result = time(method, compiled->program, runner, end);
   Trial trial = trialOf(result);
@@ -159,13 +237,15 @@ Trial Trials::run(Method method, const Candidate &candidate, Runner &runner, dou
     return {kUndecided, "the time ran out"};
 
   double start = now();
-  double seconds = std::min(limitOf(method), deadline - start);
+  double seconds = std::min(limitOf(method), secondsUntil(deadline));
   bool wasStopped = interrupted();
+  bool usedAllItsTime = false;
   Trial trial;
   try {
     trial = execute(method, candidate, runner, seconds);
   } catch (const CompileTimeout &error) {
     trial = {"timeout", error.what()};
+    usedAllItsTime = true;
   } catch (const AssemblyError &error) {
     trial = {"compile_error", error.what()};
   } catch (const IllegalSchedule &error) {
@@ -174,13 +254,18 @@ Trial Trials::run(Method method, const Candidate &candidate, Runner &runner, dou
     // The fault lies outside the candidate: a full disk, say, or a missing tool.
     trial = {kUndecided, error.what()};
   }
-  trial.timeLimit = seconds;
-  trial.secondsTaken = now() - start;
+  trial.timeLimit = limitOf(method);
+  trial.secondsTaken += now() - start;
 
+  // A GPU's hang shows long before the trial's time is up, and is the candidate's doing.
+  usedAllItsTime |= secondsUntil(deadline) <= 0;
   bool cutShort =
-      trial.status == "timeout" ? seconds < limitOf(method) : !trial.decided() && now() >= deadline;
+      usedAllItsTime && (trial.status == "timeout" ? seconds < limitOf(method) : !trial.decided());
   // Ctrl-C reaches ptxas and the workers too.
   bool disturbed = !trial.passed() && !wasStopped && interrupted();
+  if (cutShort && method == Method::Check && trial.secondsTaken > longestUnfinishedCheck())
+    journal.add(scopeOf(method, std::nullopt), kUnfinished,
+                {.status = "timeout", .secondsTaken = trial.secondsTaken});
   if (cutShort || disturbed)
     return {kUndecided, cutShort ? "the time ran out" : "it was interrupted"};
   journal.add(scopeOf(method, candidate.region), candidate.identity(), trial);

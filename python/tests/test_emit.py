@@ -132,7 +132,7 @@ def test_a_recorded_constructor_makes_the_same_weights():
 
 def test_tuning_records_a_winner_that_later_compiles_use():
     module, x = nn.Softmax(dim=1), torch.randn(8, 40)
-    tuned = kix.tune(module, x, budget=2, device="sim", store="store")
+    tuned = kix.tune(module, x, budget=10, device="sim", store="store")
     assert tuned.tuning["estimated"]
     comparisons = tuned.tuning["check"]["checks"][0]["result"]["comparisons"]
     assert "example 1" in [comparison["inputs"] for comparison in comparisons]

@@ -1,6 +1,7 @@
 // kix-run: checks and times compiled programs. It needs no MLIR, so a pack can carry it.
 
 #include "kix/Runtime/PackRun.h"
+#include "kix/Support/Folder.h"
 #include "kix/Worker/Serve.h"
 
 #include <CLI/CLI.hpp>
@@ -62,6 +63,9 @@ int timeCases(const Arguments &arguments) {
   Worker worker(arguments.worker());
   std::cerr << "device: " << describe(worker.facts()) << "\n";
   std::vector<TrialResult> trials = worker.time(request, arguments.run.seconds).programs;
+  for (size_t index = 0; index < trials.size(); ++index)
+    if (trials[index].status == TrialStatus::Refused)
+      throw InputError(arguments.cases[index], ": ", trials[index].reason);
 
   Json cases = Json::array();
   for (size_t index = 0; index < trials.size(); ++index) {
@@ -93,10 +97,12 @@ int runWholePack(const Arguments &arguments) {
   parseShard(arguments.shard, options);
   options.resultsFile = arguments.output;
   if (arguments.output.empty())
-    options.resultsFile = folder / (options.shards == 1 ? "results.json"
-                                                        : concat("results-", options.shard, "-of-",
-                                                                 options.shards, ".json"));
-  options.casesFolder = Path(options.resultsFile).replace_extension().concat("-cases");
+    options.resultsFile =
+        pathInside(folder, options.shards == 1 ? "results.json"
+                                               : concat("results-", options.shard, "-of-",
+                                                        options.shards, ".json"));
+  Path file = std::filesystem::absolute(options.resultsFile);
+  options.casesFolder = pathInside(file.parent_path(), file.stem().concat("-cases"));
   if (std::filesystem::exists(options.resultsFile))
     throw InputError(options.resultsFile.string(), " exists; move it, or name another with -o");
 

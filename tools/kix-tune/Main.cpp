@@ -70,7 +70,8 @@ void addSearchOptions(CLI::App *command, Arguments &arguments) {
   command->get_option("FILE")->required(false);
   command->add_flag("--shipped", arguments.shipped, "Add the problems that come with kix");
   TuneOptions &tuning = arguments.tuning;
-  addText(command, "--budget", "TIME", "For each problem (default: 60s)",
+  addText(command, "--budget", "TIME",
+          "For each problem (default: 60s); 0: no search, and no limit on the check",
           [&](const std::string &time) { tuning.budgetSeconds = parseSeconds(time, "--budget"); });
   addText(command, "--trial-timeout", "TIME", "For one trial (default: 2m)",
           [&](const std::string &time) {

@@ -35,6 +35,8 @@ public:
 
   /// The simulator takes it as it is.
   bool isSmall() const;
+  /// What the runs of a whole check may take on two cores, going by their sizes.
+  double roughCheckSeconds(bool simulated) const;
   PlannedCheck fullSize() const;
   /// Fewer SMs, and ragged extents in the same alignment class.
   PlannedCheck structure() const;
@@ -59,6 +61,7 @@ private:
   void shrink(CompileOptions &reduced, Step step, bool accumulating, double seconds) const;
   void limitSequences(CompileOptions &reduced, int64_t steps) const;
   CompileOptions withFewerSms() const;
+  CompileOptions withFewIndependentElements() const;
   PlannedCheck onFewerSms(const char *purpose, Step step) const;
   PlannedCheck plan(const char *purpose, const CompileOptions &reduced) const;
 

@@ -40,9 +40,6 @@ public:
   void add(const Json &scope, const Json &candidate, const Trial &trial) const;
 
 private:
-  Path folderOf(const Json &scope) const;
-  Path fileOf(const Json &scope, const Json &candidate) const;
-
   Path folder;
 };
 

@@ -14,17 +14,21 @@ struct Progress {
   std::optional<double> bestMicroseconds;
 };
 
+/// While there is no winner yet, work towards one may pass the budget by this much.
+inline constexpr double kGraceSeconds = 1.5;
+
 struct TuneOptions {
   CompileOptions compile;
   Demands demands;
-  /// Only what a first result needs runs past it: the trials of the default and the hint, and one
-  /// winner's check and timing.
+  /// With 0 there is no search, and no limit on checking the default or the hint.
   double budgetSeconds = 60;
   int trialsPerKernel = 30;
   /// For one compile, estimate or measurement.
   double trialSeconds = 120;
   /// Tried after the default, such as the winner of an earlier run.
   std::optional<Schedule> hint;
+  /// The report of a check that the hint passed. It counts if the program is still the same.
+  Json hintCheck;
   /// Once set, the search ends as if its time had run out.
   const std::atomic<bool> *stop = nullptr;
   /// Seconds since the tuner began. By default, the wall clock's.
@@ -50,6 +54,8 @@ struct TuneResult {
   std::map<std::string, TrialResult> baselines;
   /// The time of a schedule that beat the winner, if it could not be checked and timed, and why.
   std::optional<Trial> unchecked;
+  /// The budget ended before there was a winner.
+  bool outOfTime = false;
   Schedule defaults;
   Trial defaultTrial;
   int trials = 0;
@@ -63,8 +69,8 @@ struct TuneResult {
 TuneResult tune(Compiler &compiler, Devices &devices, const Journal &journal,
                 const TuneOptions &options);
 
-/// Searches by estimate, and gives up to `count` unchecked programs: the best first, and the
-/// default among them.
+/// Searches by estimate for half the budget, then compiles up to `count` unchecked programs: the
+/// best first, and the default among them.
 std::vector<Compiled> shortlist(Compiler &compiler, Devices &devices, const Journal &journal,
                                 const TuneOptions &options, int count);
 

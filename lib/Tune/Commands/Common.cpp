@@ -118,11 +118,14 @@ Demands demandsOf(const ProblemArguments &arguments, const Graph &graph) {
   return demands;
 }
 
-std::optional<Schedule> recordedWinner(const records::Store &store, const OpenProblem &problem) {
+std::optional<Schedule> recordedWinner(const records::Store &store, const OpenProblem &problem,
+                                       Json *check) {
   std::optional<records::Winner> winner = records::findWinner(
       store, problem.graph, problem.options.precision, problem.options.gpu.name);
   if (!winner)
     return std::nullopt;
+  if (check)
+    *check = winner->check;
   try {
     return problem.compiler->complete(problem.options, winner->schedule);
   } catch (const IllegalSchedule &error) {

@@ -20,8 +20,9 @@ std::vector<OpenProblem> openProblems(const ProblemArguments &arguments);
 /// What the arguments ask of a check of this problem. Throws InputError.
 Demands demandsOf(const ProblemArguments &arguments, const Graph &graph);
 
-/// The recorded winner, unless the compiler no longer takes it.
-std::optional<Schedule> recordedWinner(const records::Store &store, const OpenProblem &problem);
+/// The recorded winner, unless the compiler no longer takes it. `check` gets its check's report.
+std::optional<Schedule> recordedWinner(const records::Store &store, const OpenProblem &problem,
+                                       Json *check = nullptr);
 
 /// From now on, the first Ctrl-C sets the flag and the second ends the program.
 const std::atomic<bool> &catchInterrupts();

@@ -4,6 +4,7 @@
 #include "../Parallel.h"
 #include "Common.h"
 #include "kix/Records/Table.h"
+#include "kix/Support/Folder.h"
 #include "kix/Tune/Check.h"
 #include "kix/Tune/ProgressBar.h"
 #include "kix/Tune/Recorder.h"
@@ -109,7 +110,7 @@ int packCommand(const ProblemArguments &arguments, const Path &folder, int candi
   choice.device = "sim";
   Devices devices = openDevices(choice);
   store.create();
-  Journal journal(store.folder() / "journal");
+  Journal journal(pathInside(store.folder(), "journal"));
 
   std::vector<PackProblem> packed;
   for (OpenProblem &problem : problems) {

@@ -2,6 +2,7 @@
 #include "kix/Records/Context.h"
 #include "kix/Records/Ranking.h"
 #include "kix/Records/Table.h"
+#include "kix/Support/Folder.h"
 #include "kix/Tune/Check.h"
 #include "kix/Tune/ProgressBar.h"
 #include "kix/Tune/Recorder.h"
@@ -12,6 +13,10 @@ namespace {
 using records::formatDuration;
 using records::printable;
 
+constexpr const char *kUnfinishedReason =
+    "the budget ended before a schedule had passed its check. The same command goes on from the "
+    "journal; a larger --budget gets further, and --budget 0 checks without a limit";
+
 struct Outcome {
   TuneResult result;
   std::optional<records::Run> winner;
@@ -21,7 +26,10 @@ struct Outcome {
   Json context;
 
   const Trial &verdict() const {
-    return (winner ? result.finalists.front() : result.failures.back()).verdict;
+    static const Trial unfinished{"unfinished", kUnfinishedReason};
+    if (winner)
+      return result.finalists.front().verdict;
+    return result.failures.empty() ? unfinished : result.failures.back().verdict;
   }
 };
 
@@ -181,7 +189,8 @@ void print(const Outcome &outcome, const OpenProblem &problem) {
   for (const auto &[reason, count] : failures)
     line("failed", concat(count, count == 1 ? " schedule, " : " schedules, ", reason));
   if (!outcome.winner) {
-    line("winner", "none: no schedule passed");
+    line("winner",
+         result.outOfTime ? concat("none: ", kUnfinishedReason) : "none: no schedule passed");
     return;
   }
 
@@ -216,16 +225,21 @@ void print(const Outcome &outcome, const OpenProblem &problem) {
 } // namespace
 
 int runCommand(const ProblemArguments &arguments) {
+  // The first problem's budget pays for opening the files and the devices.
+  auto began = std::chrono::steady_clock::now();
   std::vector<OpenProblem> problems = openProblems(arguments);
   TuneOptions options = arguments.tuning;
   options.demands = demandsOf(arguments, problems.front().graph);
   records::Store store(arguments.store);
   Devices devices = openDevices(arguments.devices);
   store.create();
-  Journal journal(store.folder() / "journal");
+  Journal journal(pathInside(store.folder(), "journal"));
   std::cerr << "Tuning on " << devices.description << ".\n";
 
   options.stop = &catchInterrupts();
+  options.clock = [&began] {
+    return std::chrono::duration<double>(std::chrono::steady_clock::now() - began).count();
+  };
   Json results = Json::array();
   int status = kSuccess;
   for (OpenProblem &problem : problems) {
@@ -233,7 +247,7 @@ int runCommand(const ProblemArguments &arguments) {
       break;
     problem.options.gpu = devices.target;
     options.compile = problem.options;
-    options.hint = recordedWinner(store, problem);
+    options.hint = recordedWinner(store, problem, &options.hintCheck);
     TuneResult result;
     try {
       ProgressBar bar(std::cerr, terminalColumns(), problem.graph.name, options.budgetSeconds,
@@ -253,6 +267,9 @@ int runCommand(const ProblemArguments &arguments) {
       results.push_back(toJson(outcome, problem, !devices.measures()));
     else
       print(outcome, problem);
+    if (arguments.json && outcome.result.outOfTime)
+      std::cerr << printable(problem.graph.name) << ": " << kUnfinishedReason << "\n";
+    began = std::chrono::steady_clock::now();
   }
 
   if (arguments.json)

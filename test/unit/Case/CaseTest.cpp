@@ -54,8 +54,8 @@ TEST(Case, NamesTheCauseOfEachRefusal) {
   };
   const Damage damages[] = {
       {"/version", kCaseVersion + 1, "use a newer kix"},
-      {"/buffers/mask/after", "../mask.after.bin", "outside the case's folder"},
-      {"/buffers/mask/shape/0", 4, "takes 4 bytes, but its 'after' has 3"},
+      {"/buffers/mask/after", "../mask.after.bin", "outside the folder"},
+      {"/buffers/mask/shape/0", 4, "takes 4 bytes, but 'mask.after.bin' has 3"},
       {"/buffers/mask/shape/0", int64_t{1} << 62, "larger than 1 TiB"},
       {"/buffers/mask/fill", 256, "buffers.mask.fill must be an integer from 0 to 255"},
       {"/buffers/mask/role", "result", "not 'result'"},

@@ -1,8 +1,11 @@
 #include "kix/Support/Error.h"
+#include "kix/Support/Folder.h"
 #include "kix/Support/Json.h"
 #include "kix/Support/Process.h"
 
+#include <fstream>
 #include <gmock/gmock.h>
+#include <sys/stat.h>
 
 using namespace kix;
 using testing::HasSubstr;
@@ -21,6 +24,35 @@ TEST(Files, FailuresNameThePath) {
   writeFile(folder / "file", "");
   EXPECT_THAT([&] { writeFile(folder / "file/below", "x"); },
               ThrowsMessage<InputError>(HasSubstr("file/below")));
+}
+
+TEST(Folder, NoNameOrLinkLeadsOutside) {
+  namespace fs = std::filesystem;
+  TemporaryFolder top;
+  Path folder = top / "folder";
+  writeFile(top / "secret", "secret");
+  writeFile(folder / "sub/file", "own");
+  fs::create_symlink("sub/file", folder / "inward");
+  fs::create_symlink("../secret", folder / "outward");
+  fs::create_symlink("../new", folder / "dangling");
+  fs::create_symlink("..", folder / "up");
+  fs::create_symlink("loop", folder / "loop");
+  fs::create_symlink("folder", top / "alias");
+  ASSERT_EQ(mkfifo((folder / "pipe").c_str(), 0600), 0);
+
+  EXPECT_EQ(readFile(pathInside(top / "alias", "inward")), "own");
+  EXPECT_EQ(pathInside(folder, "sub/new/file"), folder / "sub/new/file");
+  for (const char *name : {"/secret", "../secret", "new/../../secret", "outward", "dangling",
+                           "up/secret", "up/new/file", "loop", "pipe"})
+    EXPECT_THAT([&] { pathInside(folder, name); }, ThrowsMessage<InputError>(HasSubstr(name)));
+
+  EXPECT_THROW(targetInside(folder, "up/secret"), InputError);
+  for (const char *name : {"outward", "dangling", "pipe"}) {
+    writeFile(targetInside(folder, name), "written");
+    EXPECT_EQ(readFile(pathInside(folder, name)), "written");
+  }
+  EXPECT_EQ(readFile(top / "secret"), "secret");
+  EXPECT_FALSE(fs::exists(top / "new"));
 }
 
 TEST(Json, RefusesDuplicateKeysAndDeepNesting) {
@@ -44,4 +76,12 @@ TEST(Process, IsKilledAtItsLimit) {
   ProcessResult result = runProcess({"sleep", "1000"}, 0.05);
   EXPECT_TRUE(result.timedOut);
   EXPECT_FALSE(result.succeeded());
+}
+
+TEST(Process, WhatItStartedIsKilledWithIt) {
+  ProcessResult result = runProcess({"sh", "-c", "sleep 30 & echo $!; wait"}, 1);
+  Path status = concat("/proc/", std::stoi(result.output), "/stat");
+  std::string line;
+  std::getline(std::ifstream(status), line);
+  EXPECT_THAT(line, testing::Not(HasSubstr("(sleep) S")));
 }

@@ -23,7 +23,7 @@ public:
 
   TrialResult check(const CheckRequest &request, double seconds) override {
     std::lock_guard lock(world.mutex);
-    world.now += std::min(seconds, world.checkSeconds);
+    world.now += std::min(seconds + 1e-9, world.checkSeconds);
     if (seconds < world.checkSeconds)
       return {TrialStatus::Timeout, "it was still running"};
     world.checks.push_back(request);

@@ -19,6 +19,8 @@ using testing::ThrowsMessage;
 const Knobs kBestA{{"tile", 128}, {"stages", 4}};
 const Knobs kBestB{{"tile", 32}, {"stages", 3}};
 const Schedule kBest{{{"fuse", true}}, {{"a", kBestA}, {"b", kBestB}}};
+/// The simulator checks it at two smaller sizes.
+const Axes kLargeAxes{{"batch", 64}, {"rows", 65537}, {"depth", 1024}, {"columns", 256}};
 
 /// Plants a status in one region's knobs.
 auto planted(const std::string &where, const Knobs &which, TrialStatus status) {
@@ -100,7 +102,7 @@ TEST_F(Tuner, TheSearchGoesOnAfterTheFirstWinnerAndEndsWithinTheBudget) {
   useMadeUpTime(40, 5);
   TuneResult result = run(1);
   EXPECT_GT(result.trials, 20);
-  EXPECT_LE(world.now, 40);
+  EXPECT_LE(world.now, 40.001);
   EXPECT_EQ(result.resumed, 0);
   EXPECT_EQ(world.checks.back().program.notes, toJson(result.finalists.at(0).schedule));
   EXPECT_FALSE(result.unchecked);
@@ -110,18 +112,119 @@ TEST_F(Tuner, ACheckThatTheBudgetCutsShortLeavesTheFirstWinner) {
   useMadeUpTime(15, 1);
   world.editCheck = [&](const CheckRequest &, TrialResult &) { world.checkSeconds = 100; };
   TuneResult result = run(1);
-  EXPECT_LE(world.now, 15);
+  EXPECT_LE(world.now, 15.001);
   ASSERT_EQ(world.checks.size(), 1U);
   EXPECT_EQ(world.checks[0].program.notes, toJson(result.finalists.at(0).schedule));
   EXPECT_LT(result.unchecked.value().microseconds, result.finalists[0].timing->mean());
   EXPECT_TRUE(result.failures.empty());
 }
 
-TEST_F(Tuner, OnlyTheFirstCheckMayPassTheBudget) {
-  useMadeUpTime(12, 100);
+TEST_F(Tuner, NoBudgetIsPassedWhateverACheckTakes) {
+  for (int gpus : {0, 1}) {
+    for (double check : {0.5, 3.0, 100.0}) {
+      for (double budget : {0.01, 2.0, 5.0, 12.0, 30.0}) {
+        std::filesystem::remove_all(folder / "journal");
+        useMadeUpTime(budget, check);
+        // The made-up time passes twice as fast with two threads at work.
+        options.trialsPerKernel = gpus ? 1 : 30;
+        TuneResult result = run(1, gpus);
+        EXPECT_LE(world.now, budget + kGraceSeconds + 0.001)
+            << budget << " s, a check of " << check;
+        EXPECT_EQ(result.finalists.empty(), result.outOfTime);
+        EXPECT_EQ(result.outOfTime, 1 + check > budget + kGraceSeconds) << budget << ", " << check;
+        EXPECT_TRUE(result.failures.empty());
+      }
+    }
+  }
+}
+
+TEST_F(Tuner, TheBudgetStopsTheDefaultsTrialAndBlamesNothing) {
+  useMadeUpTime(5, 0);
+  compiler.onCompile = [this](const Schedule &, double seconds) {
+    world.now += seconds;
+    throw CompileTimeout("it hangs");
+  };
+  TuneResult result = run(1);
+  EXPECT_LE(world.now, 5 + kGraceSeconds);
+  EXPECT_TRUE(result.outOfTime);
+  EXPECT_TRUE(result.failures.empty());
+  useMadeUpTime(5, 0);
+  EXPECT_TRUE(run(1).defaultTrial.passed());
+}
+
+TEST_F(Tuner, SlowPlanningEndsWithTheBudgetToo) {
+  compiler.defaults = kLargeAxes;
+  useMadeUpTime(10, 0);
+  compiler.onComplete = [this](const CompileOptions &) { world.now += 1; };
+  EXPECT_TRUE(run(1).outOfTime);
+  EXPECT_LE(world.now, 10 + kGraceSeconds + 2);
+}
+
+TEST_F(Tuner, ACostlyCheckComesBeforeTheSearch) {
+  compiler.defaults = kLargeAxes;
+  useMadeUpTime(15, 6);
+  EXPECT_EQ(run(1).finalists.at(0).schedule, compiler.complete({}, {}));
+}
+
+TEST_F(Tuner, ACheckThatTheBudgetEndsGoesOnInTheNextRun) {
+  compiler.defaults = kLargeAxes;
+  useMadeUpTime(15, 10);
+  TuneResult first = run(1);
+  EXPECT_TRUE(first.outOfTime);
+  EXPECT_TRUE(first.finalists.empty());
+  EXPECT_TRUE(first.unchecked);
+  ASSERT_EQ(world.checks.size(), 1U);
+
+  useMadeUpTime(15, 10);
+  EXPECT_EQ(run(1).finalists.at(0).verdict.details["checks"].size(), 2U);
+  EXPECT_EQ(world.checks.size(), 2U);
+}
+
+TEST_F(Tuner, ACheckThatTookLongerThanGuessedComesFirstInTheNextRun) {
+  useMadeUpTime(30, 25);
+  EXPECT_TRUE(run(1).outOfTime);
+  useMadeUpTime(30, 25);
   EXPECT_EQ(run(1).finalists.size(), 1U);
-  EXPECT_EQ(world.checks.size(), 1U);
-  EXPECT_LE(world.now, 4 + 1 + 100);
+}
+
+TEST_F(Tuner, ARecordedCheckCountsForTheSameProgramOnly) {
+  options.hint = kBest;
+  Json report = run().finalists.at(0).verdict.details;
+  auto withoutTimeToCheck = [&] {
+    std::filesystem::remove_all(folder / "journal");
+    options.hintCheck = report;
+    useMadeUpTime(10, 100);
+    return run(1).finalists;
+  };
+  EXPECT_EQ(withoutTimeToCheck().at(0).verdict.details, report);
+
+  compiler.buildName.back() = '2';
+  EXPECT_THAT(summarize(withoutTimeToCheck().at(0).verdict.details).back(),
+              HasSubstr("another build"));
+  options.demands.kernelBench = true;
+  EXPECT_TRUE(withoutTimeToCheck().empty());
+  options.demands.kernelBench = false;
+  compiler.largestTile = 16;
+  EXPECT_TRUE(withoutTimeToCheck().empty()) << "the launches differ";
+}
+
+TEST_F(Tuner, AnotherBuildsCheckGivesWayToThisOnes) {
+  options.hint = kBest;
+  options.hintCheck = run().finalists.at(0).verdict.details;
+  compiler.buildName.back() = '2';
+  world.onCheck = planted("a", kBestA, TrialStatus::Incorrect);
+  TuneResult result = run();
+  EXPECT_EQ(result.failures.at(0).schedule, kBest);
+  EXPECT_NE(result.finalists.at(0).schedule, kBest);
+}
+
+TEST_F(Tuner, ALinkInTheJournalLeadsNowhere) {
+  run();
+  std::filesystem::rename(folder / "journal", folder / "outside");
+  std::filesystem::create_directory(folder / "journal");
+  for (const auto &scope : std::filesystem::directory_iterator(folder / "outside"))
+    std::filesystem::create_symlink(scope, folder / "journal" / scope.path().filename());
+  EXPECT_THAT([&] { run(); }, ThrowsMessage<InputError>(HasSubstr("is outside the folder")));
 }
 
 TEST_F(Tuner, TheHintIsTheSecondTrialWhateverTheBudget) {
@@ -224,7 +327,7 @@ TEST_F(Tuner, ResumesAfterAFullDisk) {
   std::string message;
   try {
     run(1);
-  } catch (const InputError &error) {
+  } catch (const Error &error) {
     message = error.what();
   }
   setrlimit(RLIMIT_FSIZE, &usual);
@@ -363,6 +466,17 @@ TEST_F(Tuner, AFaultAHangAndATimeUnderTheFloorAreEachChargedToTheirCandidate) {
     EXPECT_EQ(count(result, "passed"), result.trials - 1);
     EXPECT_DOUBLE_EQ(result.finalists.at(0).timing->mean(), 415);
   }
+}
+
+TEST_F(Tuner, AHangIsChargedToItsCandidateUnderAShortBudgetToo) {
+  useMadeUpTime(110, 0);
+  compiler.onCompile = nullptr;
+  world.onCheck = planted("b", kBestB, TrialStatus::Timeout);
+  world.onMeasure = planted("a", kBestA, TrialStatus::Timeout);
+  TuneResult result = run(1, 1);
+  EXPECT_EQ(count(result, "timeout"), 1);
+  EXPECT_EQ(result.failures.at(0).verdict.status, "timeout");
+  EXPECT_FALSE(result.finalists.empty());
 }
 
 TEST_F(Tuner, RunningOutOfMemoryIsNoVerdict) {

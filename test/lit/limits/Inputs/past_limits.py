@@ -4,6 +4,7 @@ Each must exit with status 2, name the file and the cause, and write nothing. Wi
 tries the inputs that take seconds to refuse, and it always prints each one's processor time.
 """
 
+import json
 import os
 import re
 import resource
@@ -123,6 +124,69 @@ class Trials:
                 self.expect_refusal(command, file + pattern)
 
 
+def edited(file: str, *edits: tuple[str, object, str]) -> Iterator[Case]:
+    """The document with one field changed at a time, and then the file as it was."""
+    original = Path(file).read_text()
+    for place, value, pattern in edits:
+        parent = document = json.loads(original)
+        *steps, last = (int(step) if step.isdigit() else step for step in place.split("/"))
+        for step in steps:
+            parent = parent[step]
+        parent[last] = value
+        yield json.dumps(document), pattern
+    Path(file).write_text(original)
+
+
+def try_runner(trials: Trials) -> None:
+    Path("p.mlir").write_text(
+        problem("%y = kix.input f32[99999999]\n%x = kix.softmax(%y, axis = 0)")
+    )
+    pack = "kix-tune pack p.mlir -o pack --store store --budget 0"
+    subprocess.run(pack.split(), check=True, capture_output=True)
+    case, candidate = "pack/problems/0/0/case", "problems/0/candidates/0"
+    run, time = "kix-run pack pack --device sim -o out", f"kix-run time {case} --device sim"
+    with open(f"{case}/huge.bin", "wb") as huge:
+        huge.truncate(8 << 30)
+
+    edits: dict[str, list[tuple[str, object, str]]] = {
+        "pack/pack.json": [
+            ("version", 2, ": has version 2"),
+            ("problems", None, ": 'problems' must be a list"),
+            ("problems/0/candidates", [], ": 'candidates' must be a list that is not empty"),
+            ("problems/0/precision", "fp8", ": unknown precision"),
+            (f"{candidate}/checks/0/gpu/sms", 0, ": 'gpu' is not part of an h100-sxm"),
+            (f"{candidate}/checks/0/options", 3, ": .*'options' must be an object"),
+        ],
+        "pack/problems/0/graph.json": [
+            ("tensors/0/shape", [1] * 33, ": .*rank of 33"),
+            ("tensors/0/shape", [1 << 24] * 2, ": .*too large"),
+            ("ops/0/operands", [99], ": .*no tensor 99"),
+        ],
+        f"{case}/case.json": [
+            ("buffers/out/shape", [1 << 40], ": .*larger than 1 TiB"),
+            ("buffers/out/before", "huge.bin", ": .*'huge.bin' has 8589934592"),
+            ("buffers/out/before", "../../graph.json", ": .*outside the folder"),
+            ("launches/0/grid", [1, 1], r": launches.0..grid must have 3 entries"),
+        ],
+    }
+    for file, changes in edits.items():
+        trials.run(edited(file, *changes), file, *([run, time] if case in file else [run]))
+    for option, pattern in [
+        ("--shard 4/4", "no shard 4 of 4"),
+        ("--trials 0", "trials must be 1 to"),
+        ("--time-limit soon", "--time-limit"),
+        ("--max-memory lots", "'lots' is not a size"),
+    ]:
+        trials.expect_refusal(f"{run} {option}", pattern)
+    Path(f"{case}/kernel.ptx").write_text("{" * 10**5)
+    trials.expect_refusal(time, f"{case}: .*1")
+    os.replace(f"{case}/huge.bin", f"{case}/kernel.cubin")
+    trials.expect_refusal(run, "kernel.cubin: is over 256 MiB")
+    os.replace(f"{case}/kernel.cubin", f"{case}/kernel.ptx")
+    trials.expect_refusal(run, "kernel.ptx: is over 64 MiB")
+    shutil.rmtree("pack")
+
+
 def main() -> int:
     everything = "--all" in sys.argv
     resource.setrlimit(resource.RLIMIT_AS, (4 << 30, 4 << 30))
@@ -136,7 +200,8 @@ def main() -> int:
     Path("p.mlir").write_text(problem(X))
     readers = {
         "s.json": [f"{emit} --schedule s.json", "kix-tune import s.json --store out"],
-        "case/case.json": ["kix-sim run case --out out"],
+        "case/case.json": ["kix-sim run case --out out", "kix-run time case --device sim"],
+        "case/pack.json": ["kix-run pack case --device sim -o out"],
     }
     for file, commands in readers.items():
         trials.run(documents(), file, *commands)
@@ -145,6 +210,7 @@ def main() -> int:
     trials.run(yaml(everything), "s.yaml", "kix-tune import s.yaml --store out")
     for command in ("kix-opt", "kix-tune check --store out", "kix-tune import --store out"):
         trials.expect_refusal(f"{command} /dev/zero", "/dev/zero: is over 64 MiB")
+    try_runner(trials)
     return 1 if trials.failures else 0
 
 
