@@ -143,6 +143,10 @@ TensorMapArgument readTensorMap(const Field &field) {
     map.swizzle = swizzle->integer<int>();
   if (auto promotion = field.find("l2_promotion"))
     map.l2Promotion = promotion->integer<int>();
+  if (auto corners = field.find("im2col")) {
+    map.lowerCorner = (*corners)["lower"].integers();
+    map.upperCorner = (*corners)["upper"].integers();
+  }
   return map;
 }
 
@@ -249,6 +253,8 @@ struct ArgumentWriter {
                    {"element_strides", map.elementStrides},
                    {"swizzle", map.swizzle},
                    {"l2_promotion", map.l2Promotion}};
+    if (map.isIm2col())
+      fields["im2col"] = {{"lower", map.lowerCorner}, {"upper", map.upperCorner}};
     return {{"tensormap", fields}};
   }
   Json operator()(int32_t value) const { return {{"i32", value}}; }

@@ -61,7 +61,13 @@ void validateLaunch(const Launch &launch, const std::set<std::string_view> &buff
       size_t rank = map->dims.size();
       if (rank < 1 || rank > 5)
         throw InputError("a tensor map has rank ", rank, ", not 1 to 5");
-      if (map->box.size() != rank || map->elementStrides.size() != rank ||
+      if (map->isIm2col() && (map->lowerCorner.size() + 2 != rank ||
+                              map->upperCorner.size() + 2 != rank || map->box.size() != 2))
+        throw InputError(
+            "an im2col tensor map needs two entries in 'box', and two fewer in 'lower' "
+            "and 'upper' than its rank of ",
+            rank);
+      if ((!map->isIm2col() && map->box.size() != rank) || map->elementStrides.size() != rank ||
           map->strides.size() != rank - 1)
         throw InputError("a tensor map of rank ", rank, " needs ", rank,
                          " entries in 'box' and 'element_strides', and ", rank - 1,

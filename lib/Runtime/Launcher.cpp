@@ -74,6 +74,8 @@ struct TensorMap {
         {64, CU_TENSOR_MAP_L2_PROMOTION_L2_64B},
         {128, CU_TENSOR_MAP_L2_PROMOTION_L2_128B},
         {256, CU_TENSOR_MAP_L2_PROMOTION_L2_256B}};
+    if (map.isIm2col())
+      throw ProgramRefused("only kix-sim takes an im2col tensor map");
     type = lookUp(types, map.dtype, "type");
     swizzle = lookUp(swizzles, map.swizzle, "swizzle");
     promotion = lookUp(promotions, map.l2Promotion, "L2 promotion");

@@ -108,6 +108,17 @@ TensorMap encodeTensorMap(const TensorMapArgument &argument, uint64_t bufferAddr
   fill(map.strides, argument.strides);
   fill(map.box, argument.box);
   fill(map.elementStrides, argument.elementStrides);
+  map.isIm2col = argument.isIm2col();
+  auto fillCorner = [&](std::array<int16_t, 3> &corner, const std::vector<int64_t> &values) {
+    for (size_t axis = 0; axis < std::min(corner.size(), values.size()); ++axis) {
+      if (!std::in_range<int16_t>(values[axis]))
+        throw InputError("the tensor map of '", argument.buffer, "' has the corner ", values[axis],
+                         ", which does not fit 16 bits");
+      corner[axis] = values[axis];
+    }
+  };
+  fillCorner(map.lowerCorner, argument.lowerCorner);
+  fillCorner(map.upperCorner, argument.upperCorner);
   if (std::optional<std::string> problem = whyRefused(map))
     throw InputError("the driver would refuse the tensor map of '", argument.buffer,
                      "': ", *problem);

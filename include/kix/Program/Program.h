@@ -40,7 +40,7 @@ struct BufferArgument {
   int64_t offset = 0; ///< Bytes.
 };
 
-/// A tiled CUtensorMap with zero fill, passed by value. Lists are innermost first.
+/// A CUtensorMap with zero fill, passed by value. Lists are innermost first.
 struct TensorMapArgument {
   std::string buffer;
   int64_t offset = 0;
@@ -51,6 +51,12 @@ struct TensorMapArgument {
   std::vector<int64_t> elementStrides;
   int swizzle = 0;     ///< Bytes.
   int l2Promotion = 0; ///< Bytes.
+  /// Empty for a tiled map. An im2col map has one of each for W, H and D, as far as its rank goes,
+  /// and its `box` is the channels of a pixel, then the pixels.
+  std::vector<int64_t> lowerCorner;
+  std::vector<int64_t> upperCorner;
+
+  bool isIm2col() const { return !lowerCorner.empty() || !upperCorner.empty(); }
 };
 
 using Argument =

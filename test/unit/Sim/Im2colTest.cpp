@@ -1,7 +1,5 @@
 // Tensor copies in im2col mode, against the convolution's own index arithmetic.
 #include "Harness.h"
-#include "kix/Sim/Machine.h"
-#include "kix/Sim/Simulator.h"
 
 #include <gmock/gmock.h>
 
@@ -27,22 +25,18 @@ struct Convolution {
   int firstOutput;
 
   /// Over a dense tensor of words.
-  TensorMap map() const {
-    TensorMap map{.dims = {kChannels},
-                  .box = {4, kPixels},
-                  .elementStrides = {1, 1, 1, 1, 1},
-                  .rank = uint8_t(axes.size() + 2),
-                  .type = MapType::I32,
-                  .isIm2col = true};
-    map.strides[0] = 4 * kChannels;
-    for (size_t index = 0; const Axis &axis : axes) {
-      map.lowerCorner[index] = -axis.padding;
-      map.upperCorner[index] = axis.padding - (axis.filter - 1);
-      map.dims[++index] = axis.size;
-      map.elementStrides[index] = axis.stride;
-      map.strides[index] = map.strides[index - 1] * axis.size;
+  TensorMapArgument map(const std::string &buffer) const {
+    TensorMapArgument map{buffer,       0,  "i32", {kChannels}, {int64_t{4} * kChannels},
+                          {4, kPixels}, {1}};
+    for (const Axis &axis : axes) {
+      map.lowerCorner.push_back(-axis.padding);
+      map.upperCorner.push_back(axis.padding - (axis.filter - 1));
+      map.dims.push_back(axis.size);
+      map.elementStrides.push_back(axis.stride);
+      map.strides.push_back(map.strides.back() * axis.size);
     }
-    map.dims[axes.size() + 1] = kImages;
+    map.dims.push_back(kImages);
+    map.elementStrides.push_back(1);
     return map;
   }
 
@@ -82,24 +76,14 @@ struct Convolution {
   }
 };
 
-/// Runs `body` with `map` over the buffer `mapped`. Gives the words of y, or throws the fault.
-std::vector<uint32_t> outputWith(TensorMap map, const std::string &mapped, const std::string &body,
+/// The words of y, after the program has been through a case's files.
+std::vector<uint32_t> outputWith(const TensorMapArgument &map, const std::string &body,
                                  Shape shape = {4 * kPixels}) {
   Program program = programOf(body, shape);
-  Memory memory = {{"x", *program.buffers[0].before}};
-  Simulator simulator;
-  for (const Buffer &buffer : program.buffers) {
-    memory[buffer.name].resize(buffer.bytes());
-    simulator.memory.mapBuffer(buffer, reinterpret_cast<uint8_t *>(memory[buffer.name].data()));
-  }
-  Module module = parseModule(program.ptx);
-  const Kernel &kernel = module.kernel("k0");
-  std::string parameters = packParameters(kernel, program.launches[0], simulator.memory);
-  map.address = simulator.memory.addressOf(mapped);
-  std::memcpy(&parameters[kernel.parameters[3].offset], &map, sizeof(map));
-  if (std::optional<Fault> fault = simulator.launch(kernel, program.launches[0], parameters))
-    throw FaultError(*fault);
-  return wordsOf(memory["y"]);
+  program.launches[0].args[3] = map;
+  TemporaryFolder folder;
+  writeCase(program, folder.path());
+  return outputOf(readCase(folder.path()));
 }
 
 /// The last CTA stores its tile in y.
@@ -128,7 +112,7 @@ TEST(Im2col, LoadsWhatAConvolutionReads) {
   };
   for (const Convolution &convolution : examples) {
     for (int ctas : {1, 2}) {
-      std::vector<uint32_t> y = outputWith(convolution.map(), "x", loadOf(convolution, ctas > 1),
+      std::vector<uint32_t> y = outputWith(convolution.map("x"), loadOf(convolution, ctas > 1),
                                            {4 * kPixels, ctas, ctas});
       for (int word = 0; word < 4 * kPixels; ++word)
         ASSERT_EQ(int(y[word]), convolution.sourceOf(word).value_or(0))
@@ -142,7 +126,7 @@ TEST(Im2col, StoresAndReducesPixelByPixel) {
   std::string tail = concat("im2col_no_offs.bulk_group ", convolution.tensor(), ", [%s];",
                             "cp.async.bulk.commit_group; cp.async.bulk.wait_group 0;");
   std::vector<uint32_t> y =
-      outputWith(convolution.map(), "y",
+      outputWith(convolution.map("y"),
                  concat("st.shared.b32 [%st], %t; fence.proxy.async; bar.sync 0; @!%first ret;",
                         "cp.async.bulk.tensor.4d.global.shared::cta.", tail,
                         "cp.reduce.async.bulk.tensor.4d.global.shared::cta.add.", tail));
@@ -153,23 +137,25 @@ TEST(Im2col, StoresAndReducesPixelByPixel) {
   EXPECT_TRUE(y == expected);
 }
 
-TEST(Im2col, BadMapsAndCoordinatesAreIllegal) {
-  using Damage = void (*)(TensorMap &);
-  const std::pair<Damage, const char *> examples[] = {
-      {[](TensorMap &map) { map.box = {4, 1, 1, 1}, map.isIm2col = false; }, "not made for im2col"},
-      {[](TensorMap &map) { map.lowerCorner[0] = 0; }, "outside the bounding box"},
-      {[](TensorMap &map) { map.upperCorner[1] = 128; }, "not -128 to 127"},
-      {[](TensorMap &map) { map.upperCorner[1] = -6; }, "bounding box is empty"},
-      {[](TensorMap &map) { map.box[1] = 1025; }, "1025 pixels"},
-      {[](TensorMap &map) {}, "offset 256, which has more than 8 bits"},
+TEST(Im2col, BadMapsAndCoordinatesAreNamed) {
+  using Map = TensorMapArgument;
+  const std::pair<void (*)(Map &), const char *> examples[] = {
+      {[](Map &map) { map.box = {4, 1, 1, 1}, map.lowerCorner = map.upperCorner = {}; },
+       "not made for im2col"},
+      {[](Map &map) { map.lowerCorner.pop_back(); }, "two fewer in 'lower'"},
+      {[](Map &map) { map.lowerCorner[0] = 0; }, "outside the bounding box"},
+      {[](Map &map) { map.lowerCorner[0] = -65537; }, "does not fit 16 bits"},
+      {[](Map &map) { map.upperCorner[1] = 128; }, "not -128 to 127"},
+      {[](Map &map) { map.upperCorner[1] = -6; }, "bounding box is empty"},
+      {[](Map &map) { map.box[1] = 1025; }, "1025 pixels"},
+      {[](Map &map) {}, "offset 256, which has more than 8 bits"},
   };
   Convolution convolution{{{7, 3, 1, 1, 0}, {5, 3, 1, 1, 256}}, 0};
   for (const auto &[damage, message] : examples) {
-    TensorMap map = convolution.map();
+    Map map = convolution.map("x");
     damage(map);
-    EXPECT_THAT([&] { outputWith(map, "x", loadOf(convolution)); },
-                testing::ThrowsMessage<FaultError>(
-                    testing::AllOf(HasSubstr("illegal-instruction"), HasSubstr(message))));
+    EXPECT_THAT([&] { outputWith(map, loadOf(convolution)); },
+                testing::ThrowsMessage<Error>(HasSubstr(message)));
   }
 }
 
