@@ -24,12 +24,27 @@ say() { echo "setup: $*" >&2; }
 fail() { say "error: $*"; exit 2; }
 have() { command -v "$1" >/dev/null; }
 
+has_llvm_packages() { apt-cache "$@" show libmlir-22-dev >/dev/null 2>&1; }
+
+# Debian 12 has LLVM 22 in its security suite, which a minimal system does not list. Prints a folder
+# of APT's sources with that suite added, so that the system's own stay as they are.
+sources_with_security_suite() {
+  local folder mirror
+  folder=$(mktemp -d)
+  chmod 755 "$folder"
+  cp -rT /etc/apt/sources.list.d "$folder"
+  # shellcheck disable=SC2016 # The field is APT's.
+  mirror=$(apt-get indextargets --format '$(REPO_URI)' 'Codename: bookworm' 'Origin: Debian' | sed -n 1p)
+  [[ -z $mirror ]] || echo "deb ${mirror%/}-security bookworm-security main" >"$folder/security-for-kix.list"
+  echo "$folder"
+}
+
 install_debian_packages() {
   if ! have dpkg-query; then
     say "this is not Debian; install the equivalents of: ${debian_packages[*]}"
     return
   fi
-  local missing=() package as_root=()
+  local missing=() package as_root=() apt_options=() sources=
   for package in "${debian_packages[@]}"; do
     [[ $(dpkg-query -W -f='${db:Status-Status}' "$package" 2>/dev/null) == installed ]] ||
       missing+=("$package")
@@ -41,8 +56,17 @@ install_debian_packages() {
   fi
   say "installing Debian packages (LLVM takes 1.7 GB): ${missing[*]}"
   "${as_root[@]}" apt-get update -qq
+  if ! has_llvm_packages; then
+    say "APT's sources lack LLVM 22: adding bookworm-security for this install only"
+    sources=$(sources_with_security_suite)
+    apt_options=(-o "Dir::Etc::SourceParts=$sources")
+    "${as_root[@]}" apt-get "${apt_options[@]}" update -qq || true
+    has_llvm_packages "${apt_options[@]}" ||
+      fail "APT has no libmlir-22-dev. On Debian 12, add the suite bookworm-security to its sources; elsewhere, see docs/installing.md"
+  fi
   "${as_root[@]}" env DEBIAN_FRONTEND=noninteractive \
-    apt-get install -y -qq --no-install-recommends "${missing[@]}"
+    apt-get "${apt_options[@]}" install -y -qq --no-install-recommends "${missing[@]}"
+  [[ -z $sources ]] || rm -r "$sources"
 }
 
 # The same places as in cmake/KixDependencies.cmake.
