@@ -16,6 +16,11 @@ constexpr double kLongestSeconds = 12;
 /// A step of a recurrence costs the simulator far more than its arithmetic suggests.
 constexpr int64_t kStructureSequence = 48;
 constexpr int64_t kShortSequence = 3;
+/// Tiles and clusters shrink to fit a product. So many rows and columns hold the largest of them,
+/// and give each of a few CTAs several.
+constexpr int64_t kSeveralTiles = 400;
+/// Of the deepest ring, at 64 of the summation in a stage.
+constexpr int64_t kTwoLaps = 1536;
 /// Two draws and a repeat.
 constexpr double kRunsInACheck = 3;
 
@@ -29,6 +34,24 @@ double roughSeconds(const Graph &graph) {
 
 bool hasRecurrence(const Graph &graph) {
   return std::ranges::count(graph.ops, std::string("rnn"), &GraphOp::kind) > 0;
+}
+
+/// The rows, columns and depth of each matmul and attention, as far as they could change its tiles
+/// or keep its rings from wrapping.
+std::vector<int64_t> tiledExtents(const Graph &graph) {
+  std::vector<int64_t> extents;
+  for (const GraphOp &op : graph.ops) {
+    if (op.kind != "matmul" && op.kind != "linear" && op.kind != "attention")
+      continue;
+    const ref::Shape &left = graph.tensors[op.operands[0]].shape;
+    const ref::Shape &right = graph.tensors[op.operands[1]].shape;
+    auto firstRowAxis = right.size() > 2 && left.size() > 1 ? left.end() - 2 : left.begin();
+    int64_t rows = std::accumulate(firstRowAxis, left.end() - 1, int64_t{1}, std::multiplies());
+    int64_t columns = right.size() < 2 ? 1 : right[right.size() - (op.kind == "matmul" ? 1 : 2)];
+    extents.insert(extents.end(), {std::min(rows, kSeveralTiles), std::min(columns, kSeveralTiles),
+                                   std::min(left.back(), kTwoLaps)});
+  }
+  return extents;
 }
 
 int64_t halve(int64_t value, bool innermost) {
@@ -101,11 +124,21 @@ bool CheckPlanner::isLegal(const CompileOptions &reduced) const {
 
 /// Batches go first, then lengths, then channels, whose extents shape the tiles most. Among equals
 /// the largest goes first.
-void CheckPlanner::shrink(CompileOptions &reduced, Step step, bool accumulating,
-                          double seconds) const {
+void CheckPlanner::shrink(CompileOptions &reduced, Step step, bool accumulating, double seconds,
+                          Tiles tiles) const {
   std::vector<Axis> open = axes;
   std::erase_if(open, [&](const Axis &axis) { return axis.accumulates != accumulating; });
   double cost = roughSeconds(compiler.graph(reduced.axes));
+  auto isBetter = [&](const CompileOptions &smaller) {
+    try {
+      Graph probe = compiler.graph(smaller.axes);
+      return roughSeconds(probe) < cost &&
+             (tiles == Tiles::MayShrink || tiledExtents(probe) == tiledExtents(graph)) &&
+             isLegal(smaller);
+    } catch (const InputError &) {
+      return false;
+    }
+  };
   while (cost > seconds && !open.empty()) {
     auto axis = std::ranges::min_element(open, {}, [&](const Axis &candidate) {
       return std::tuple(candidate.sizesParameters, candidate.innermost,
@@ -118,7 +151,7 @@ void CheckPlanner::shrink(CompileOptions &reduced, Step step, bool accumulating,
     for (int attempt = 0; attempt < 3 && !shrunk && step(value, axis->innermost) < value;
          ++attempt) {
       value = step(value, axis->innermost);
-      shrunk = isLegal(smaller) && roughSeconds(compiler.graph(smaller.axes)) < cost;
+      shrunk = isBetter(smaller);
     }
     if (shrunk) {
       reduced = smaller;
@@ -186,6 +219,13 @@ PlannedCheck CheckPlanner::fullSize() const { return plan("full size", options);
 PlannedCheck CheckPlanner::onFewerSms(const char *purpose, Step step) const {
   CompileOptions reduced = withFewerSms();
   limitSequences(reduced, kStructureSequence);
+  if (!tiledExtents(graph).empty()) {
+    CompileOptions sameTiles = reduced;
+    for (bool accumulating : {false, true})
+      shrink(sameTiles, step, accumulating, kStructureSeconds, Tiles::Stay);
+    if (roughSeconds(compiler.graph(sameTiles.axes)) <= kStructureLengthSeconds)
+      return plan(purpose, sameTiles);
+  }
   shrink(reduced, step, false, kStructureSeconds);
   shrink(reduced, step, true, kStructureLengthSeconds);
   return plan(purpose, reduced);

@@ -55,10 +55,12 @@ private:
     bool innermost = false;
   };
   using Step = int64_t (*)(int64_t value, bool innermost);
+  enum class Tiles : uint8_t { Stay, MayShrink };
 
   void studyAxes();
   bool isLegal(const CompileOptions &reduced) const;
-  void shrink(CompileOptions &reduced, Step step, bool accumulating, double seconds) const;
+  void shrink(CompileOptions &reduced, Step step, bool accumulating, double seconds,
+              Tiles tiles = Tiles::MayShrink) const;
   void limitSequences(CompileOptions &reduced, int64_t steps) const;
   CompileOptions withFewerSms() const;
   CompileOptions withFewIndependentElements() const;

@@ -54,6 +54,18 @@ TEST_F(ScheduleCheck, ALargeProblemIsCheckedTwiceWithTheSameKnobs) {
   EXPECT_EQ(verdict.details["unexecuted_forms"], Json::array({"add.s32"}));
 }
 
+TEST_F(ScheduleCheck, ALongSummationDoesNotCostTheStructureItsTiles) {
+  for (int64_t depth : {1 << 13, 1 << 20}) {
+    world.checks.clear();
+    compiler.defaults = {{"batch", 1}, {"rows", 2048}, {"depth", depth}, {"columns", 4096}};
+    run();
+    EXPECT_EQ(axesOf(0).at("rows"), 528);
+    EXPECT_EQ(axesOf(0).at("columns"), 528);
+    EXPECT_EQ(axesOf(0).at("depth"), 2064);
+    EXPECT_EQ(axesOf(1).at("depth"), depth);
+  }
+}
+
 TEST_F(ScheduleCheck, ASmallProblemIsCheckedAsItIs) {
   compiler.defaults = {{"batch", 1}, {"rows", 77}, {"depth", 13}, {"columns", 5}};
   EXPECT_THAT(run(), ElementsAre("full size"));
