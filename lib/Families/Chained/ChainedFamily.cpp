@@ -13,17 +13,22 @@ namespace {
 constexpr int64_t kMostFeatureBytes = 512;
 /// For addresses, ring positions, loop counters and each row's scales.
 constexpr int64_t kSpareRegisters = 32;
+/// With fewer registers to spare, ptxas spills an overlapped block that is promoted.
+constexpr int64_t kOverlapMargin = 24;
 /// Of a query, and of a value, for three teams to be the default.
 constexpr int64_t kMostLeanBytes = 256;
 constexpr double kTimeWithThreeTeams = 0.93;
 /// The scales of a block's keys and values, as a ring rounds them up.
 constexpr int64_t kScaleBytes = 1024;
 
-/// Lines in which each term fills a panel of its own.
-Depth linesOf(tile::Arithmetic arithmetic, const DimGroup &inner) {
+/// Lines in which each term fills a panel of its own. A producer can store scaled terms only in
+/// whole lines, so those are narrowed until none is ragged.
+Depth linesOf(tile::Arithmetic arithmetic, const DimGroup &inner, bool isScaled = false) {
   bool isWide = Depth{arithmetic}.termBytes() == 4;
   Depth depth = Depth::of(isWide ? tile::Arithmetic::Tf32 : tile::Arithmetic::F16, inner);
   depth.arithmetic = arithmetic;
+  if (isScaled && inner.size() % depth.leastWidth() == 0)
+    depth.width = std::gcd(depth.width, inner.size());
   return depth;
 }
 
@@ -52,12 +57,12 @@ ChainedPlan::ChainedPlan(const KernelRegion &region, const FamilyOptions &option
 
 void ChainedPlan::chooseOperands(tile::Arithmetic arithmetic) {
   const ProductDims &dims = chain.dims;
-  Depth features = linesOf(arithmetic, chain.features);
+  Depth features = linesOf(arithmetic, chain.features, isScaled);
   featureLines = std::min(features.lines(), kMostFeatureBytes / features.lineBytes());
   queries = {chain.queries, chain.inFirst(dims.batch), chain.inFirst(dims.rows), features};
   keys = {chain.keys, chain.inFirst(dims.batch), chain.inFirst(dims.depth), features};
   if (valuesByKey()) {
-    values = {chain.values, dims.batch, dims.depth, linesOf(arithmetic, dims.columns)};
+    values = {chain.values, dims.batch, dims.depth, linesOf(arithmetic, dims.columns, isScaled)};
     return;
   }
   values = {chain.values, dims.batch, dims.columns, linesOf(arithmetic, dims.depth)};
@@ -105,7 +110,9 @@ void ChainedPlan::chooseTile(KnobSet &knobs) {
     return crew.consumerRegisters() - kSpareRegisters - tileColumns / 2 - block - early;
   };
   blockKeys = knobs.integer("keys", promotes() ? 64 : 128, {32, 64, 128});
-  overlaps = knobs.flag("overlap", crew.warpgroups < 3 || freeRegisters() >= 0);
+  overlaps = knobs.flag("overlap", crew.warpgroups == 3
+                                       ? freeRegisters() >= 0
+                                       : !promotes() || freeRegisters() >= kOverlapMargin);
   crew.turns = knobs.flag("turns", overlaps);
   while (blockKeys > 32 && (freeRegisters() < 0 || blockKeys >= 2 * dims.depth.size()))
     blockKeys /= 2;

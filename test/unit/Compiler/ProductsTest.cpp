@@ -117,6 +117,17 @@ TEST(Chain, TakesSplitTermsFromItsProducerOnlyIfTheyFit) {
   Problem problem = problemsIn("compiler/chains.mlir")[0];
   EXPECT_THAT(problem.tileIr({{{"length", 4096}, {"width", 64}}}, {}), Not(HasSubstr("pack_keys")));
   EXPECT_THAT(problem.tileIr({{{"length", 4096}, {"width", 60}}}, {}), HasSubstr("pack_keys"));
+  EXPECT_THAT(problem.tileIr({{{"length", 4096}, {"width", 80}}}, {}), Not(HasSubstr("pack_keys")));
+}
+
+TEST(Chain, WideHeadsAreRightWithoutSpills) {
+  Problem problem = headline("relu_self_attention");
+  for (int64_t width : {80, 112, 128}) {
+    Axes small{{"batch_size", 1}, {"max_seqlen", 200}, {"n_head", 2}, {"n_embd", 2 * width}};
+    expectRight(problem, {small, Precision::Eager, {}});
+    Compiled large = problem.compile({{{"n_head", 6}, {"n_embd", 6 * width}}}, {});
+    EXPECT_EQ(large.program.launches.back().localBytes, 0) << width;
+  }
 }
 
 TEST(Chain, SkipsKeysOnlyBehindATriangle) {
