@@ -41,7 +41,27 @@ Value times(ThreadBuilder &b, Value value, float factor) {
                                arith::FastMathFlags::contract);
 }
 
-/// The f32 ops that are one or two instructions, or null.
+/// Within about 2e-7 of the true value, and not relatively so in the tail.
+Value approximateErfc(ThreadBuilder &b, Value z) {
+  // log2(erfc(t)) / t, from the highest power down: a minimax fit of erfc's absolute error, 3.5e-8.
+  // It falls for every t > 0, so no clamp is needed.
+  constexpr std::array kCoefficients{-3.00085721e-05F, 3.31830495e-04F, -1.16029172e-03F,
+                                     -1.25031767e-03F, 2.86165755e-02F, -1.48623407e-01F,
+                                     -9.18391347e-01F, -1.62791002F};
+  auto constant = [&](float value) -> Value {
+    return arith::ConstantOp::create(b, b.getF32FloatAttr(value));
+  };
+  Value magnitude = math::AbsFOp::create(b, z);
+  Value sum = constant(kCoefficients[0]);
+  for (float coefficient : llvm::drop_begin(kCoefficients))
+    sum = math::FmaOp::create(b, sum, magnitude, constant(coefficient));
+  Value exponent = arith::MulFOp::create(b, sum, magnitude);
+  Value tail = instruction(b, "ex2.approx.ftz.f32", exponent);
+  Value isNegative = arith::CmpFOp::create(b, arith::CmpFPredicate::OLT, z, constant(0));
+  return arith::SelectOp::create(b, isNegative, arith::SubFOp::create(b, constant(2), tail), tail);
+}
+
+/// The f32 ops that need no function of libdevice, or null.
 Value lowerToInstruction(ThreadBuilder &b, Operation *op, ValueRange operands) {
   if (operands.empty() || !operands[0].getType().isF32())
     return nullptr;
@@ -64,6 +84,8 @@ Value lowerToInstruction(ThreadBuilder &b, Operation *op, ValueRange operands) {
   }
   if (approximate && isa<math::TanhOp>(op))
     return instruction(b, "tanh.approx.f32", operands);
+  if (approximate && isa<math::ErfcOp>(op))
+    return approximateErfc(b, operands[0]);
   if (approximate && isa<math::Exp2Op>(op))
     return instruction(b, "ex2.approx.ftz.f32", operands);
   if (approximate && isa<math::ExpOp>(op))

@@ -11,6 +11,11 @@
 #include "mlir/Dialect/Arith/Transforms/Passes.h"
 #include "mlir/Dialect/LLVMIR/NVVMDialect.h"
 #include "mlir/Target/LLVMIR/Export.h"
+#include "llvm/ADT/PostOrderIterator.h"
+#include "llvm/Analysis/CFG.h"
+#include "llvm/Analysis/ValueTracking.h"
+#include "llvm/IR/Dominators.h"
+#include "llvm/IR/IntrinsicInst.h"
 #include "llvm/IR/LegacyPassManager.h"
 #include "llvm/IR/Module.h"
 #include "llvm/IRReader/IRReader.h"
@@ -26,10 +31,15 @@ using namespace mlir;
 namespace kix::lowering {
 namespace {
 
+constexpr llvm::StringLiteral kLibdeviceCleanup =
+    "sroa,instcombine<no-verify-fixpoint>,simplifycfg";
+/// In a function that is cheaper without its branches.
+constexpr unsigned kMostFlatInstructions = 64;
+
 // The lowering has already chosen vectors, unrolling and the form of addresses, so this only
 // inlines libdevice, cleans up and hoists. It takes a fraction of the time of -O2.
 constexpr llvm::StringLiteral kOptimizations =
-    "nvvm-reflect,always-inline,globaldce,"
+    "always-inline,globaldce,"
     "function(sroa,early-cse,instcombine<no-verify-fixpoint>,simplifycfg,"
     "loop-mssa(loop-rotate,licm),early-cse,instcombine<no-verify-fixpoint>,simplifycfg,adce)";
 
@@ -64,10 +74,9 @@ std::unique_ptr<llvm::TargetMachine> createMachine() {
       target->createTargetMachine(triple, "sm_90a", "+ptx87", options, std::nullopt));
 }
 
+bool isLibdevice(const llvm::Function &function) { return function.getName().starts_with("__nv_"); }
+
 LogicalResult linkLibdevice(llvm::Module &module, Location location) {
-  auto isLibdevice = [](llvm::Function &function) {
-    return function.getName().starts_with("__nv_");
-  };
   if (llvm::none_of(module, isLibdevice))
     return success();
   std::string path = findLibdevice();
@@ -96,6 +105,33 @@ LogicalResult linkLibdevice(llvm::Module &module, Location location) {
   return success();
 }
 
+bool isHarmless(const llvm::Instruction &instruction) {
+  // LLVM does not mark all of the card's arithmetic, such as ex2, as speculatable.
+  const auto *call = llvm::dyn_cast<llvm::IntrinsicInst>(&instruction);
+  return llvm::isSafeToSpeculativelyExecute(&instruction) ||
+         (call && call->getType()->isFloatingPointTy() && call->doesNotAccessMemory());
+}
+
+/// Computes both sides of each branch, so that simplifycfg leaves selects. A branch for each of a
+/// thread's values would keep them from overlapping, and a warp takes both sides anyway.
+void speculate(llvm::Function &function) {
+  SmallVector<std::pair<const llvm::BasicBlock *, const llvm::BasicBlock *>> loops;
+  llvm::FindFunctionBackedges(function, loops);
+  if (!loops.empty() || function.getInstructionCount() > kMostFlatInstructions)
+    return;
+  llvm::DominatorTree dominators(function);
+  for (llvm::BasicBlock *block : llvm::ReversePostOrderTraversal<llvm::Function *>(&function)) {
+    llvm::DomTreeNode *above = dominators.getNode(block)->getIDom();
+    if (!above)
+      continue;
+    llvm::Instruction *branch = above->getBlock()->getTerminator();
+    auto isReady = [&](llvm::Value *operand) { return dominators.dominates(operand, branch); };
+    for (llvm::Instruction &instruction : llvm::make_early_inc_range(*block))
+      if (isHarmless(instruction) && llvm::all_of(instruction.operands(), isReady))
+        instruction.moveBefore(branch->getIterator());
+  }
+}
+
 void optimize(llvm::Module &module, llvm::TargetMachine &machine) {
   llvm::LoopAnalysisManager loops;
   llvm::FunctionAnalysisManager functions;
@@ -107,9 +143,26 @@ void optimize(llvm::Module &module, llvm::TargetMachine &machine) {
   builder.registerFunctionAnalyses(functions);
   builder.registerLoopAnalyses(loops);
   builder.crossRegisterProxies(loops, functions, callGraph, modules);
-  llvm::ModulePassManager passes;
-  llvm::cantFail(builder.parsePassPipeline(passes, kOptimizations));
-  passes.run(module, modules);
+  auto run = [&](StringRef pipeline) {
+    llvm::ModulePassManager passes;
+    llvm::cantFail(builder.parsePassPipeline(passes, pipeline));
+    passes.run(module, modules);
+  };
+
+  run("nvvm-reflect");
+  llvm::FunctionPassManager cleanup, flattening;
+  llvm::cantFail(builder.parsePassPipeline(flattening, "simplifycfg"));
+  llvm::cantFail(builder.parsePassPipeline(cleanup, kLibdeviceCleanup));
+  for (llvm::Function &function : module) {
+    if (function.isDeclaration() || !isLibdevice(function))
+      continue;
+    cleanup.run(function, functions);
+    speculate(function);
+    functions.invalidate(function, llvm::PreservedAnalyses::none());
+    // At once, or instcombine would sink the instructions again.
+    flattening.run(function, functions);
+  }
+  run(kOptimizations);
 }
 
 } // namespace

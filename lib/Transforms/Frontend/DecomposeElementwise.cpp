@@ -90,14 +90,27 @@ Scalar divide(Arguments x) {
   return inverts ? x[0] * (1 / *divisor) : x[0] / x[1];
 }
 
+/// x * sigmoid(logit).
+Scalar gated(Scalar x, Scalar logit) {
+  return x * approximately(1 / (1 + approximately(exp(-logit))));
+}
+
+/// (1 + tanh(u)) / 2 is sigmoid(2u).
 Scalar geluTanh(Arguments arguments) {
   Scalar x = arguments[0];
-  Scalar inner = (x + power(x, 3) * 0.044715) * std::sqrt(2 / std::numbers::pi);
-  return x * 0.5 * (1 + tanh(inner));
+  double slope = 2 * std::sqrt(2 / std::numbers::pi);
+  return gated(x, x * (x * x * (0.044715 * slope) + slope));
 }
 
 Scalar gelu(Arguments x) {
-  return x[0] * 0.5 * (1 + (x[0] * (1 / std::numbers::sqrt2)).apply<math::ErfOp>());
+  return x[0] * 0.5 * approximately((x[0] * (-1 / std::numbers::sqrt2)).apply<math::ErfcOp>());
+}
+
+/// tanh(log(1 + e)) is n / (n + 2) for n = e (e + 2), and is 1 in every type from e = exp(20) on.
+Scalar mish(Arguments x) {
+  Scalar e = approximately(exp(minimum(x[0], 20)));
+  Scalar n = e * (e + 2);
+  return x[0] * approximately(n / (n + 2));
 }
 
 Scalar elu(Arguments x) {
@@ -143,8 +156,8 @@ Function functionNamed(StringRef name) {
       {"relu", [](Arguments x) { return maximum(x[0], 0); }},
       {"gelu", gelu},
       {"gelu_tanh", geluTanh},
-      {"silu", [](Arguments x) { return x[0] / (1 + exp(-x[0])); }},
-      {"mish", [](Arguments x) { return x[0] * tanh(log1p(exp(x[0]))); }},
+      {"silu", [](Arguments x) { return gated(x[0], x[0]); }},
+      {"mish", mish},
       {"hardsigmoid", [](Arguments x) { return hardSigmoid(x[0]); }},
       {"hardswish", [](Arguments x) { return x[0] * hardSigmoid(x[0]); }},
       {"log_sigmoid", [](Arguments x) { return minimum(x[0], 0) - log1p(exp(-abs(x[0]))); }},

@@ -135,7 +135,16 @@ Scalar log(Scalar x) { return x.apply<math::LogOp>(); }
 Scalar sqrt(Scalar x) { return x.apply<math::SqrtOp>(); }
 Scalar rsqrt(Scalar x) { return x.apply<math::RsqrtOp>(); }
 Scalar tanh(Scalar x) { return x.apply<math::TanhOp>(); }
-Scalar sigmoid(Scalar x) { return 1 / (1 + exp(-x)); }
+
+Scalar approximately(Scalar result) {
+  auto op = cast<arith::ArithFastMathInterface>(Value(result).getDefiningOp());
+  op->setAttr(op.getFastMathAttrName(),
+              arith::FastMathFlagsAttr::get(op.getContext(), arith::FastMathFlags::afn));
+  return result;
+}
+
+// The division stays exact enough for subnormal results, whose logarithm a loss may take.
+Scalar sigmoid(Scalar x) { return 1 / (1 + approximately(exp(-x))); }
 
 Scalar power(Scalar x, double exponent) {
   if (exponent == 0)

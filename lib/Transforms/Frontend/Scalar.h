@@ -91,6 +91,8 @@ Scalar log(Scalar x);
 Scalar sqrt(Scalar x);
 Scalar rsqrt(Scalar x);
 Scalar tanh(Scalar x);
+/// A float op that the card may approximate, as docs/precision.md says.
+Scalar approximately(Scalar result);
 Scalar sigmoid(Scalar x);
 /// By multiplications and roots where the exponent allows.
 Scalar power(Scalar x, double exponent);

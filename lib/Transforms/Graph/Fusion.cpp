@@ -29,7 +29,11 @@ constexpr int64_t kContractionTile = 128;
 constexpr int64_t kChainWidth = 256;
 constexpr int64_t kChainRows = 2048;
 constexpr int64_t kChainKeys = 512;
+/// Two layers have a small intermediate, and a bias that each block of a chain must wait for.
+constexpr int64_t kPerceptronWidth = 96;
 constexpr int64_t kMaxInlinedCost = 1500;
+/// From a tanh or a GELU on, evaluating an epilogue twice costs more than reading its result again.
+constexpr int64_t kCostlyEpilogue = 30;
 /// One job for each row fills the card from this many on. A shorter row is quick anyway.
 constexpr int64_t kRowsThatFillTheCard = 96;
 constexpr int64_t kQuickRowBytes = int64_t(256) * 1024;
@@ -97,6 +101,16 @@ bool liesSideBySide(FoldOp fold) {
   return fastest && *fastest < extentsOf(fold.getResult(0)).size();
 }
 
+/// Whether all rows share one matrix of weights.
+bool isLayer(ContractOp contract, int64_t rows) {
+  return llvm::any_of(contract->getRegions(), [&](Region &body) {
+    auto reads = body.getOps<ReadOp>();
+    return reuseOf(body) == rows && llvm::any_of(reads, [](ReadOp read) {
+             return read.getSource().getDefiningOp<ParameterOp>();
+           });
+  });
+}
+
 class Fuser {
 public:
   Fuser(ProblemOp problem, GraphChoices &choices, const FusionTarget &target)
@@ -157,10 +171,14 @@ private:
     // A chain computes the scores again for each tile of columns, and one job takes a row's keys.
     int64_t columns = reuseOf(reader);
     int64_t widest = std::max(productOf(first.getExtents()), columns);
-    bool hasJobs =
-        elementsOf(trial) >= kChainRows * columns || productOf(trial.getExtents()) <= kChainKeys;
+    int64_t rows = elementsOf(trial) / columns;
+    bool isPerceptron = !trial->hasAttr("softmax") && isLayer(first, rows);
+    bool pays = isPerceptron
+                    ? widest <= kPerceptronWidth && rows >= kChainRows
+                    : widest <= kChainWidth &&
+                          (rows >= kChainRows || productOf(trial.getExtents()) <= kChainKeys);
     if (fixed.contains(first) || !target.canChain(first, trial) ||
-        !choices.flag(second, "chain", widest <= kChainWidth && hasJobs,
+        !choices.flag(second, "chain", pays,
                       /*isClose=*/widest <= 2 * kChainWidth)) {
       trial.erase();
       return false;
@@ -244,7 +262,8 @@ private:
       demands = group.demands;
       demands.inParts.push_back(host->folds);
       fit = !foldsMore || canFoldInStages(fold, *host) ? fitOf(demands) : Fit::None;
-      if (!choices.flag(fold, "parts", fit == Fit::Good && !belongsInRows(fold),
+      if (!choices.flag(fold, "parts",
+                        fit == Fit::Good && !belongsInRows(fold) && !repeatsCostlyWork(fold, group),
                         fit == Fit::Good) ||
           fit == Fit::None)
         return false;
@@ -270,14 +289,26 @@ private:
     return true;
   }
 
-  /// Whether one later kernel can hold the fold's rows, and must read them all anyway.
-  static bool belongsInRows(FoldOp fold) {
-    bool termsAreKept = llvm::any_of(fold.getBody().getOps<ReadOp>(), [&](ReadOp read) {
+  static bool termsAreKept(FoldOp fold) {
+    return llvm::any_of(fold.getBody().getOps<ReadOp>(), [&](ReadOp read) {
       return elementsOf(read.getSource()) == productOf(iterationShapeOf(fold.getBody())) &&
              soleReaderOf(read.getSource()) != &fold.getBody();
     });
+  }
+
+  /// A convolution evaluates its epilogue once for a fold's parts, and again for what it stores.
+  static bool repeatsCostlyWork(FoldOp fold, const Group &group) {
+    int64_t cost = 0;
+    for (Operation *map : llvm::make_filter_range(group.ops, llvm::IsaPred<MapOp>))
+      cost += costOf(map->getRegion(0));
+    return cast<ContractOp>(group.ops[0]).getProductClass() == ProductClass::Convolution &&
+           cost >= kCostlyEpilogue && termsAreKept(fold);
+  }
+
+  /// Whether one later kernel can hold the fold's rows, and must read them all anyway.
+  static bool belongsInRows(FoldOp fold) {
     Spread spread = spreadOf(fold);
-    if (spread == Spread::None || !termsAreKept)
+    if (spread == Spread::None || !termsAreKept(fold))
       return false;
     int64_t held = productOf(fold.getExtents()) * (liesSideBySide(fold) ? kRowsSideBySide : 1);
     return fold.getCombiner() == Combiner::Max ||

@@ -64,3 +64,22 @@ kix.problem @wide_layers_stay_apart version 1 {
   %y = kix.matmul(%active, %x)
   kix.output %y
 }
+
+// CHECK-LABEL: @only_narrow_layers_are_chained
+//       CHECK:   kix.fused chain "2.linear.chain"
+//       CHECK:   kix.fused contract "3.linear"
+//       CHECK:   kix.fused contract "5.linear"
+kix.problem @only_narrow_layers_are_chained version 1 {
+  %x = kix.input f32[4096, 64]
+  %a = kix.parameter "a" f32[256, 64]
+  %b = kix.parameter "b" f32[64, 256]
+  %c = kix.parameter "c" f32[256, 64]
+  %d = kix.parameter "d" f32[192, 256]
+  %first = kix.linear(%x, %a)
+  %active = kix.elementwise relu(%first)
+  %narrow = kix.linear(%active, %b)
+  %second = kix.linear(%narrow, %c)
+  %again = kix.elementwise relu(%second)
+  %wide = kix.linear(%again, %d)
+  kix.output %wide, %narrow
+}

@@ -49,7 +49,7 @@ kix.problem @batch_norm_splits_around_its_statistics version 1 {
 // CHECK-LABEL: @prologue_serves_every_tap
 //   CHECK-NOT:   kix.fused map
 //       CHECK:   kix.contract
-//       CHECK:     math.erf
+//       CHECK:     math.erfc
 kix.problem @prologue_serves_every_tap version 1 {
   %x = kix.input f32[64, 8, 128, 128]
   %w = kix.input f32[16, 8, 3, 3]
@@ -116,4 +116,20 @@ kix.problem @update_waits_for_readers version 1 {
   kix.update %x to %next
   %y = kix.matmul(%x, %x)
   kix.output %y
+}
+
+// CHECK-LABEL: @a_costly_epilogue_is_not_repeated_for_statistics
+//       CHECK:   kix.fused contract_folds "0.conv.folds"
+//       CHECK:   kix.fused contract "3.conv"
+kix.problem @a_costly_epilogue_is_not_repeated_for_statistics version 1 {
+  %x = kix.input f32[8, 64, 256, 256]
+  %w = kix.input f32[64, 64, 3, 3]
+  %v = kix.input f32[64, 64, 3, 3]
+  %first = kix.conv(%x, %w)
+  %cheap = kix.elementwise relu(%first)
+  %total = kix.reduction sum(%cheap, axes = [0, 2, 3])
+  %second = kix.conv(%x, %v)
+  %costly = kix.elementwise gelu(%second)
+  %sum = kix.reduction sum(%costly, axes = [0, 2, 3])
+  kix.output %cheap, %total, %costly, %sum
 }

@@ -105,7 +105,8 @@ const llvm::StringMap<Binary> kScalarOps{KIX_OP("addf", a + b),
                                          KIX_OP("atan", std::atan(a)),
                                          KIX_OP("atan2", std::atan2(a, b)),
                                          KIX_OP("tanh", std::tanh(a)),
-                                         KIX_OP("erf", std::erf(a))};
+                                         KIX_OP("erf", std::erf(a)),
+                                         KIX_OP("erfc", std::erfc(a))};
 #undef KIX_OP
 
 void forEachPoint(ArrayRef<int64_t> shape, Point point, function_ref<void(const Point &)> visit) {
