@@ -6,7 +6,8 @@ namespace kix::tune {
 namespace {
 
 /// Whether a form moves data, synchronises or computes on floats. The others work out indices, and
-/// differ between any two sizes as constants fold; a trap is meant never to execute.
+/// differ between any two sizes as constants fold; a trap is meant never to execute, and neither is
+/// the volatile store with which a wait that has timed out faults.
 bool matters(const std::string &form) {
   static const std::set<std::string> indexing{
       "add",  "sub", "mul",  "mad", "div", "rem", "neg",  "abs",  "min",      "max",  "and",
@@ -14,7 +15,7 @@ bool matters(const std::string &form) {
       "selp", "cvt", "cvta", "mov", "bra", "ret", "trap", "exit", "nanosleep"};
   std::string opcode = form.substr(0, form.find('.'));
   bool onFloats = form.find(".f") != std::string::npos || form.find(".bf") != std::string::npos;
-  return !form.starts_with("ld.param") && opcode != "mov" &&
+  return !form.starts_with("ld.param") && !form.starts_with("st.volatile") && opcode != "mov" &&
          (onFloats || !indexing.contains(opcode));
 }
 

@@ -116,7 +116,11 @@ void CheckPlanner::studyAxes() {
 
 bool CheckPlanner::isLegal(const CompileOptions &reduced) const {
   try {
-    return compiler.complete(reduced, full.schedule) == full.schedule;
+    // A smaller size may offer graph choices that the full one lacks, if they change no region.
+    Schedule same = compiler.complete(reduced, full.schedule);
+    std::erase_if(same.graph,
+                  [&](const auto &choice) { return !full.schedule.graph.contains(choice.first); });
+    return same == full.schedule;
   } catch (const InputError &) {
     return false;
   }

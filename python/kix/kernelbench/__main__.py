@@ -27,7 +27,8 @@ def _attempt(stage: Callable[[], Result]) -> Result:
     try:
         result = {"status": "passed"} | stage()
     except Exception as error:
-        reason = (str(error).strip().splitlines() or [""])[0]
+        lines = str(error).strip().splitlines() or [""]
+        reason = next((line for line in lines if "error:" in line), lines[0])
         result = {"status": "failed", "error": f"{type(error).__name__}: {reason}"}
     peaks = (resource.getrusage(who) for who in (resource.RUSAGE_SELF, resource.RUSAGE_CHILDREN))
     peak = max(usage.ru_maxrss for usage in peaks) // 1024

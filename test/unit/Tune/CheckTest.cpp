@@ -83,6 +83,12 @@ TEST_F(ScheduleCheck, SizesThatTheScheduleRefusesAreAvoided) {
   EXPECT_THAT(axesOf(1).at("batch"), testing::AnyOf(16, 32));
 }
 
+TEST_F(ScheduleCheck, AChoiceThatOnlySmallerSizesOfferDoesNotStopTheShrinking) {
+  compiler.choiceAtOtherSizes = "resident";
+  run();
+  EXPECT_LT(axesOf(0).at("batch") * axesOf(0).at("rows"), 4096);
+}
+
 TEST_F(ScheduleCheck, AContractionThatIsTooLongIsShortenedWithACaveat) {
   compiler.defaults["depth"] = int64_t{1} << 30;
   run();

@@ -103,6 +103,8 @@ Schedule FakeCompiler::complete(const CompileOptions &options, const Schedule &p
   if (onComplete)
     onComplete(options);
   Schedule schedule = partial;
+  if (!choiceAtOtherSizes.empty() && graph(options.axes).axes != defaults)
+    schedule.graph.emplace(choiceAtOtherSizes, false);
   schedule.graph.emplace("fuse", false);
   for (const char *key : {"a", "b"}) {
     Knobs &knobs = schedule.regions[key];

@@ -25,6 +25,8 @@ public:
   Axes defaults{{"batch", 2}, {"rows", 8}, {"depth", 8}, {"columns", 8}};
   std::map<std::string, AxisUse> uses{{"depth", {true}}};
   DType dtype = DType::F32;
+  /// A graph choice that exists at every size but the default one.
+  std::string choiceAtOtherSizes;
   bool recurrent = false;
   bool twinRegions = false;
   bool ignoresStages = false;
