@@ -19,8 +19,8 @@ from kix.kernelbench import table
 from kix.kernelbench.stages import STAGES, Problem, Result
 from kix.toolchain import ToolError
 
-_FOLDERS = ("full", "cases", "small", "results")
-_USUAL_STAGES = set(STAGES) - {"check-schedule"}  # That one takes hours.
+_FOLDERS = ("full", "cases", "small", "reports", "results")
+_USUAL_STAGES = set(STAGES) - {"check-schedule"}  # That one takes over an hour.
 
 
 def _attempt(stage: Callable[[], Result]) -> Result:

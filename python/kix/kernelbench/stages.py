@@ -85,7 +85,7 @@ def _estimate(problem: Problem) -> Result:
     report = json.loads(run_tool("kix-sim", "time", problem.case, "--json"))
     if "us" not in report:
         raise RuntimeError(f"{report['fault']} in {report['kernel']}: {report['message']}")
-    (problem.case / "estimate.json").write_text(json.dumps(report))
+    problem.path("reports", ".estimate.json").write_text(json.dumps(report))
     times: Counter[str] = Counter()
     for launch in report["launches"]:
         times[launch["kernel"]] += launch["us"]
@@ -131,10 +131,10 @@ def _check_schedule(problem: Problem) -> Result:
     """The full-size schedule, by kix-tune's checks of structure and arithmetic."""
     schedule = f"--schedule={problem.case / 'schedule.json'}"
     text = run_tool("kix-tune", "check", problem.full, schedule, "--device=sim", "--json")
-    (problem.case / "check.json").write_text(text)
+    problem.path("reports", ".check.json").write_text(text)
     if (report := json.loads(text))["status"] != "passed":
         raise MismatchError(f"{report['status']}: {report['reason']}")
-    return {}
+    return {"caveats": report.get("caveats", [])}
 
 
 @cache

@@ -30,6 +30,7 @@ _COLUMNS = (
         "sensitivity",
         "weak",
         "reduced_size",
+        "caveats",
         "error",
     ),
 )
@@ -114,6 +115,7 @@ def make_row(problem: Problem, results: Mapping[str, Result], measured: Measured
             row["flag"] = "constant"
     for stage, column in (("check", "relative_l2"), ("check-fp32", "relative_l2_fp32")):
         row[column] = passed.get(stage, {}).get("relative_l2")
+    row["caveats"] = "; ".join(passed.get("check-schedule", {}).get("caveats", []))
     return row
 
 
@@ -176,6 +178,8 @@ def summary(rows: Sequence[Row]) -> str:
         lines.append(line + (f"; {statuses.count(None)} not run" if None in statuses else ""))
     if weak := [row["problem"] for row in rows if row.get("weak")]:
         lines.append(f"Weak checks: {' '.join(weak)}")
+    if caveats := sum(bool(row["caveats"]) for row in rows):
+        lines.append(f"Checks of a schedule with a caveat: {caveats}")
     if compiled := [row for row in rows if "compile_s" in row]:
         times = [row["import_s"] + row["compile_s"] for row in compiled]
         lines.append(
