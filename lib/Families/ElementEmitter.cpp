@@ -126,17 +126,25 @@ Value ElementEmitter::emitRead(ReadOp read) {
     return emitInlinedFold(read, fold);
   if (bound.contains(read.getSource()) || isInternal(read))
     return tileOf(read.getSource());
+  tile::BufferOp buffer = program.bufferOf(read.getSource());
+  // A tile's spare elements must not stray from one part of a joined buffer into the one that the
+  // kernel writes.
+  Conditions exists;
+  if (program.regionWrites(buffer))
+    for (auto [dim, extent] : llvm::enumerate(iterationShapeOf(*read->getParentRegion())))
+      if (read.getMap().isFunctionOfDim(dim))
+        exists.append(insideShape(placement.indices[dim], extent));
   int64_t registers = tile::layoutOf(placement.tile).registerCount(placement.tile.getShape());
   if (std::optional<Stencil> stencil = Stencil::around(read);
-      stencil && placement.mask.empty() && llvm::is_contained(stencil->reads, read) &&
+      stencil && placement.mask.empty() && exists.empty() &&
+      llvm::is_contained(stencil->reads, read) &&
       std::ssize(stencil->reads) * registers <= kMaxStencilRegisters) {
     emitStencil(*stencil);
     return known.at(read);
   }
   auto dataSymbols =
       llvm::map_to_vector(read.getSymbols(), [&](Value symbol) { return tileOf(symbol); });
-  return load(program.bufferOf(read.getSource()),
-              place(read.getMap().getResults(), dataSymbols.size()), dataSymbols);
+  return load(buffer, place(read.getMap().getResults(), dataSymbols.size()), dataSymbols, exists);
 }
 
 void ElementEmitter::emitStencil(const Stencil &stencil) {
@@ -164,12 +172,14 @@ void ElementEmitter::emitStencil(const Stencil &stencil) {
 }
 
 Value ElementEmitter::load(tile::BufferOp buffer, ArrayRef<AffineExpr> indices,
-                           ValueRange dataSymbols) {
+                           ValueRange dataSymbols, ArrayRef<AffineExpr> conditions) {
+  Conditions all = placement.mask;
+  llvm::append_range(all, conditions);
   SmallVector<Value> symbols = placement.symbols;
   llvm::append_range(symbols, dataSymbols);
   return emitted.unique(tile::LoadOp::create(
       program.builder(), typeOf(buffer.getElementType()), buffer.getSymName(),
-      mapOf(indices, dataSymbols.size()), symbols, setOf(placement.mask, dataSymbols.size())));
+      mapOf(indices, dataSymbols.size()), symbols, setOf(all, dataSymbols.size())));
 }
 
 Value ElementEmitter::constant(TypedAttr value) {

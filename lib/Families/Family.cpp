@@ -139,7 +139,14 @@ tile::BufferOp TileProgram::addIntermediate(const Twine &name, Type tensor) {
 
 void TileProgram::beginRegion(const KernelRegion &region) {
   regionKey = region.key();
+  regionOutputs = region.outputs();
   kernelBuilder.setLoc(region.op().getLoc());
+}
+
+bool TileProgram::regionWrites(tile::BufferOp buffer) const {
+  return llvm::any_of(regionOutputs, [&](const KernelRegion::Output &output) {
+    return output.buffer.getValue() == buffer.getSymName();
+  });
 }
 
 tile::KernelOp TileProgram::addKernel(StringRef purpose, int64_t jobs, int64_t warps) {

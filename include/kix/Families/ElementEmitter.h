@@ -54,7 +54,8 @@ public:
   mlir::Value index(mlir::AffineExpr expr, mlir::Type element);
   /// Accesses a buffer at expressions of the placement's coordinates and symbols.
   mlir::Value load(tile::BufferOp buffer, llvm::ArrayRef<mlir::AffineExpr> indices,
-                   mlir::ValueRange dataSymbols = {});
+                   mlir::ValueRange dataSymbols = {},
+                   llvm::ArrayRef<mlir::AffineExpr> conditions = {});
   void store(mlir::Value tile, mlir::FlatSymbolRefAttr buffer,
              llvm::ArrayRef<mlir::AffineExpr> indices,
              llvm::ArrayRef<mlir::AffineExpr> conditions = {});

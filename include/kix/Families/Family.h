@@ -110,6 +110,7 @@ public:
   tile::BufferOp bufferOf(mlir::Value tensor);
   /// The scales of a tensor that has a SplitFormat. Its buffer is then a flat run of terms.
   tile::BufferOp scalesOf(mlir::Value tensor) { return scales.at(tensor); }
+  bool regionWrites(tile::BufferOp buffer) const;
   /// A new buffer that lives until the end of this region.
   tile::BufferOp addScratch(llvm::StringRef purpose, llvm::ArrayRef<int64_t> shape,
                             mlir::Type element);
@@ -136,6 +137,7 @@ private:
   llvm::StringMap<int> timesNamed;
   tile::BufferOp lastBuffer;
   std::string regionKey;
+  llvm::ArrayRef<KernelRegion::Output> regionOutputs;
 };
 
 struct FamilyOptions {

@@ -16,6 +16,10 @@ namespace {
 
 constexpr int64_t kMaxUnrolledCost = 2048;
 constexpr int64_t kMostTermsRoundedOnce = 16;
+/// A sum of four that is rounded once errs at most twice as much as its rounded terms do. A longer
+/// one hides behind the weights' rounding, which only for few weights can be small by luck.
+constexpr int64_t kTermsAlwaysSafe = 4;
+constexpr int64_t kLeastRoundedWeights = 256;
 
 ArrayRef<int64_t> termsOf(Operation *op) {
   auto fold = dyn_cast<FoldOp>(op);
@@ -243,8 +247,13 @@ bool hoistSum(FoldOp sum, GraphChoices &choices, Precision precision) {
       continue;
     // Under a wide convolution, the summed operand has an element for every tap.
     bool shrinks = productOf(summedShapeOf(*hoist)) <= elementsOf(hoist->contract);
-    bool staysAccurate =
-        precision != Precision::Tf32 || productOf(sum.getExtents()) <= kMostTermsRoundedOnce;
+    bool isShort = productOf(sum.getExtents()) <= kMostTermsRoundedOnce;
+    bool isRounded =
+        precision == Precision::Tf32 || (precision == Precision::Eager && isShort &&
+                                         hoist->contract.getProductClass() != ProductClass::Matmul);
+    int64_t weights = distinctPointsOf(hoist->contract->getRegion(1 - hoist->operand));
+    bool staysAccurate = !isRounded || productOf(sum.getExtents()) <= kTermsAlwaysSafe ||
+                         (isShort && weights >= kLeastRoundedWeights);
     if (!choices.flag(sum, "hoist", shrinks && staysAccurate, /*isClose=*/true))
       return false;
     applyHoist(*hoist);

@@ -70,3 +70,36 @@ kix.problem @nan_beside_a_phase version 1 {
   kix.output %y
 }
 // with {"precision": "fp32", "sms": 3, "schedule": {}}
+
+// A sum was moved before a convolution of few weights, and its rounding stood out.
+kix.problem @sum_after_few_weights version 1 {
+  %t8 = kix.parameter "p3" f32[3, 2, 2, 1, 3] uniform(-0.2886751345948129, 0.2886751345948129)
+  %t9 = kix.parameter "p4" f32[3] uniform(-1.0, 1.0)
+  %t7 = kix.input f32[16, 2, 10, 7, 1] uniform(0.0, 1.0)
+  %t10 = kix.conv(%t7, %t8, %t9, dilation = [1, 1, 1], groups = 1, padding = [0, 1, 1], stride = [1, 2, 2])
+  %t11 = kix.reduction sum(%t10, axes = [2], correction = 0, keepdim = false, p = 2)
+  kix.output %t11
+}
+// with {"precision":"tf32","schedule":{"graph":{},"regions":{},"version":1},"sms":16}
+
+// A copy within a joined buffer read past its part, into the one that it wrote.
+kix.problem @norm_joined_twice version 1 {
+  %t0 = kix.input f32[5, 33, 4] uniform(0.0, 1.0)
+  %t1 = kix.parameter "p1" f32[33] uniform(-1.0, 1.0)
+  %t2 = kix.parameter "p2" f32[33] uniform(-1.0, 1.0)
+  %t3 = kix.group_norm(%t0, %t1, %t2, eps = 1e-05, groups = 11)
+  %t4 = kix.elementwise add(%t3, %t3, dtype = f32)
+  %t7 = kix.cat(%t4, %t4, axis = 0)
+  kix.output %t7
+}
+// with {"precision":"tf32","schedule":{"graph":{"1.elementwise.map:resident":true,"2.cat.map:join":true},"regions":{},"version":1},"sms":3}
+
+// The same, in a copy that is not the last part.
+kix.problem @softmax_joined_twice version 1 {
+  %t0 = kix.input f32[132, 7] uniform(0.0, 1.0)
+  %t2 = kix.input f32[4, 7] uniform(0.0, 1.0)
+  %t1 = kix.softmax(%t0, axis = 1, log = true)
+  %t3 = kix.cat(%t1, %t1, %t2, axis = 0)
+  kix.output %t3
+}
+// with {"precision":"eager","schedule":{"graph":{"0.softmax.map:resident":true,"1.cat.map:join":true},"regions":{},"version":1},"sms":132}

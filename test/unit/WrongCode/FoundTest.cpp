@@ -32,5 +32,24 @@ TEST(Found, AreAllRight) {
   EXPECT_GT(count, 0);
 }
 
+TEST(Found, ThreeBf16ProductsAreRejectedWhereANormAmplifiesTheirError) {
+  Problem problem = Problem::parse(R"(kix.problem @p version 1 {
+    %q = kix.input f32[32, 4, 2, 8] uniform(0, 1)
+    %k = kix.input f32[32, 2, 2, 8] uniform(0, 1)
+    %v = kix.input f32[32, 2, 2, 8] uniform(0, 1)
+    %mixed = kix.attention(%q, %k, %v)
+    %close = kix.softmax(%mixed, axis = 2)
+    %y = kix.group_norm(%close, none, none, groups = 4)
+    kix.output %y
+  })",
+                                   "amplified");
+  auto passes = [&](const Schedule &schedule) {
+    Program program = problem.compile({.precision = Precision::Fp32}, schedule).program;
+    return ref::check(problem.graph({}), program, *openDevice("sim"), Precision::Fp32).passed();
+  };
+  EXPECT_TRUE(passes({}));
+  EXPECT_FALSE(passes({{}, {{"0.attention.contract2.chain", {{"arithmetic", "bf16x3"}}}}}));
+}
+
 } // namespace
 } // namespace kix
