@@ -21,6 +21,8 @@ constexpr int64_t kShortSequence = 3;
 constexpr int64_t kSeveralTiles = 400;
 /// Of the deepest ring, at 64 of the summation in a stage.
 constexpr int64_t kTwoLaps = 1536;
+/// A batch norm over fewer values amplifies rounding until a comparison says nothing.
+constexpr int64_t kLeastNormRow = 8;
 /// Two draws and a repeat.
 constexpr double kRunsInACheck = 3;
 
@@ -52,6 +54,16 @@ std::vector<int64_t> tiledExtents(const Graph &graph) {
                                    std::min(left.back(), kTwoLaps)});
   }
   return extents;
+}
+
+/// How many values the shortest batch statistic takes, up to what is enough.
+int64_t shortestNormRow(const Graph &graph) {
+  int64_t shortest = kLeastNormRow;
+  for (const GraphOp &op : graph.ops)
+    if (op.kind == "batch_norm" && op.attributes.value("training", false))
+      if (const ref::Shape &shape = graph.tensors[op.operands[0]].shape; shape[1] > 0)
+        shortest = std::min(shortest, ref::elementsOf(shape) / shape[1]);
+  return shortest;
 }
 
 int64_t halve(int64_t value, bool innermost) {
@@ -133,10 +145,11 @@ void CheckPlanner::shrink(CompileOptions &reduced, Step step, bool accumulating,
   std::vector<Axis> open = axes;
   std::erase_if(open, [&](const Axis &axis) { return axis.accumulates != accumulating; });
   double cost = roughSeconds(compiler.graph(reduced.axes));
+  int64_t normRow = shortestNormRow(compiler.graph(reduced.axes));
   auto isBetter = [&](const CompileOptions &smaller) {
     try {
       Graph probe = compiler.graph(smaller.axes);
-      return roughSeconds(probe) < cost &&
+      return roughSeconds(probe) < cost && shortestNormRow(probe) >= normRow &&
              (tiles == Tiles::MayShrink || tiledExtents(probe) == tiledExtents(graph)) &&
              isLegal(smaller);
     } catch (const InputError &) {
@@ -166,6 +179,20 @@ void CheckPlanner::shrink(CompileOptions &reduced, Step step, bool accumulating,
   }
 }
 
+/// The full size, with a larger batch if its statistics take too few values.
+CompileOptions CheckPlanner::withLongNormRows() const {
+  int64_t shortest = shortestNormRow(graph);
+  for (const Axis &axis : axes) {
+    if (shortest == 0 || shortest == kLeastNormRow || axis.sizesParameters)
+      continue;
+    CompileOptions larger = options;
+    larger.axes[axis.name] *= (kLeastNormRow + shortest - 1) / shortest;
+    if (isLegal(larger) && shortestNormRow(compiler.graph(larger.axes)) == kLeastNormRow)
+      return larger;
+  }
+  return options;
+}
+
 void CheckPlanner::limitSequences(CompileOptions &reduced, int64_t steps) const {
   if (!hasRecurrence(graph))
     return;
@@ -181,14 +208,15 @@ CompileOptions CheckPlanner::withFewerSms() const {
   int cluster = 1;
   for (const Launch &launch : full.program.launches)
     cluster = std::max(cluster, static_cast<int>(product(launch.cluster)));
-  CompileOptions reduced = options;
+  const CompileOptions whole = withLongNormRows();
+  CompileOptions reduced = whole;
   for (int groups = cluster == 1 ? 3 : 2; groups * cluster < options.gpu.sms; groups *= 2) {
     reduced.gpu.sms = groups * cluster;
     reduced.gpu.clusterGroups.assign(groups, cluster);
     if (isLegal(reduced))
       return reduced;
   }
-  return options;
+  return whole;
 }
 
 PlannedCheck CheckPlanner::plan(const char *purpose, const CompileOptions &reduced) const {
@@ -203,7 +231,7 @@ PlannedCheck CheckPlanner::plan(const char *purpose, const CompileOptions &reduc
 bool CheckPlanner::isSmall() const { return roughSeconds(graph) <= kSmallSeconds; }
 
 CompileOptions CheckPlanner::withFewIndependentElements() const {
-  CompileOptions reduced = options;
+  CompileOptions reduced = withLongNormRows();
   shrink(reduced, halve, false, kArithmeticSeconds);
   return reduced;
 }

@@ -62,6 +62,7 @@ private:
   void shrink(CompileOptions &reduced, Step step, bool accumulating, double seconds,
               Tiles tiles = Tiles::MayShrink) const;
   void limitSequences(CompileOptions &reduced, int64_t steps) const;
+  CompileOptions withLongNormRows() const;
   CompileOptions withFewerSms() const;
   CompileOptions withFewIndependentElements() const;
   PlannedCheck onFewerSms(const char *purpose, Step step) const;

@@ -229,7 +229,8 @@ private:
 
   void split(Running &running, Value weights) {
     if (plan.isScaled)
-      std::tie(weights, running.factor) = scaleRows(b, weights, rectifies());
+      std::tie(weights, running.factor) = scaleRows(
+          b, weights, rectifies() ? RowBound::LargestPositive : RowBound::SumOfMagnitudes);
     auto terms = tile::SplitOp::create(b, plan.queries.depth.arithmetic, asOperand(weights));
     if (rectifies())
       terms->setAttr("positive", b.getUnitAttr());

@@ -63,6 +63,7 @@ void ChainedPlan::chooseOperands(tile::Arithmetic arithmetic) {
   keys = {chain.keys, chain.inFirst(dims.batch), chain.inFirst(dims.depth), features};
   if (valuesByKey()) {
     values = {chain.values, dims.batch, dims.depth, linesOf(arithmetic, dims.columns, isScaled)};
+    values.rowsFanOut = true;
     return;
   }
   values = {chain.values, dims.batch, dims.columns, linesOf(arithmetic, dims.depth)};
@@ -118,7 +119,8 @@ void ChainedPlan::chooseTile(KnobSet &knobs) {
     blockKeys /= 2;
   if (!valuesByKey())
     values.depth.width = std::min(values.depth.width, blockKeys);
-  queriesInRegisters = knobs.flag("queries_in_registers", promotes()) && keepsQueries() &&
+  queriesInRegisters = knobs.flag("queries_in_registers", promotes() && chain.exponential) &&
+                       keepsQueries() &&
                        freeRegisters() >= stageFeatures() * valueBytes() / 8 + (overlaps ? 16 : 0);
 }
 

@@ -373,7 +373,8 @@ private:
     const KernelRegion::Output &output = plan.region.outputs()[0];
     vectors.bindReads(b, piece.emitter, tilePlace(), piece.row, piece.column);
     piece.emitter.bind(plan.region.mainOps().back()->getResult(0), piece.sums);
-    auto [scaled, factor] = scaleRows(b, piece.emitter.tileOf(output.value));
+    auto [scaled, factor] =
+        scaleRows(b, piece.emitter.tileOf(output.value), RowBound::SumOfFiniteMagnitudes);
     ValueRange terms = tile::SplitOp::create(b, format.arithmetic, scaled).getResults();
 
     MatrixView view = *MatrixView::of(plan.region, 0, plan.rows, plan.columns);

@@ -149,8 +149,9 @@ private:
   }
 
   Value largestIn(Value values) {
-    return tile::ReduceOp::create(b, tile::Combiner::Max, math::AbsFOp::create(b, values),
-                                  kAlongRow);
+    Value magnitudes =
+        source.rowsFanOut ? finiteMagnitudes(b, values) : math::AbsFOp::create(b, values);
+    return tile::ReduceOp::create(b, tile::Combiner::Max, magnitudes, kAlongRow);
   }
 
   TileProgram &program;
@@ -249,17 +250,27 @@ std::pair<Value, Value> scalesFor(Builder &b, Value largest) {
           arith::BitcastOp::create(b, largest.getType(), inverse)};
 }
 
-std::pair<Value, Value> scaleRows(Builder &b, Value matrix, bool positiveOnly) {
+Value finiteMagnitudes(Builder &b, Value tile) {
+  auto type = cast<RankedTensorType>(tile.getType());
+  Value infinity = arith::ConstantOp::create(b, DenseElementsAttr::get(type, INFINITY));
+  Value magnitude = math::AbsFOp::create(b, tile);
+  Value isFinite = arith::CmpFOp::create(b, arith::CmpFPredicate::OLT, magnitude, infinity);
+  return arith::SelectOp::create(b, isFinite, magnitude, zeroTile(b, type));
+}
+
+std::pair<Value, Value> scaleRows(Builder &b, Value matrix, RowBound kind) {
   const int64_t along[] = {1};
   // Beside running products, a maximum of floats costs twice a sum, or a maximum of integers.
   Value bound;
-  if (positiveOnly) {
+  if (kind == RowBound::LargestPositive) {
     Value bits =
         arith::BitcastOp::create(b, tile::withElement(matrix.getType(), b.getI32Type()), matrix);
     bound = arith::BitcastOp::create(b, tile::reducedType(matrix.getType(), along),
                                      tile::ReduceOp::create(b, tile::Combiner::Max, bits, along));
   } else {
-    bound = tile::ReduceOp::create(b, tile::Combiner::Sum, math::AbsFOp::create(b, matrix), along);
+    Value magnitudes = kind == RowBound::SumOfMagnitudes ? math::AbsFOp::create(b, matrix)
+                                                         : finiteMagnitudes(b, matrix);
+    bound = tile::ReduceOp::create(b, tile::Combiner::Sum, magnitudes, along);
   }
   auto [scale, inverse] = scalesFor(b, bound);
   return {multiply(b, matrix, tile::BroadcastOp::create(b, matrix.getType(), scale)), inverse};

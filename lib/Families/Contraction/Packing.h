@@ -14,6 +14,8 @@ struct OperandSource {
   Depth depth;
   /// If not 0, the rows are permuted by gatherShares, as an accumulator's columns, in such groups.
   int64_t rowGroup = 0;
+  /// Whether a row's values go to different outputs, so that an infinity must not set its scale.
+  bool rowsFanOut = false;
 };
 
 class PackedOperand {
@@ -62,9 +64,13 @@ void storeLines(TileProgram &program, ElementEmitter &emitter, tile::BufferOp bu
 /// The power of two that brings `largest` into [2^14, 2^15), and its inverse.
 std::pair<mlir::Value, mlir::Value> scalesFor(mlir::ImplicitLocOpBuilder &b, mlir::Value largest);
 
-/// Scales each row of a matrix so, by the sum of its magnitudes, or if only its positive values
-/// count, by the largest. Gives the inverses as a column too.
+/// With zero for an infinity or a NaN, which then spoils only the outputs that it meets.
+mlir::Value finiteMagnitudes(mlir::ImplicitLocOpBuilder &b, mlir::Value tile);
+
+enum class RowBound : uint8_t { SumOfMagnitudes, SumOfFiniteMagnitudes, LargestPositive };
+
+/// Scales each row of a matrix so, by a bound on it. Gives the inverses as a column too.
 std::pair<mlir::Value, mlir::Value> scaleRows(mlir::ImplicitLocOpBuilder &b, mlir::Value matrix,
-                                              bool positiveOnly = false);
+                                              RowBound kind = RowBound::SumOfMagnitudes);
 
 } // namespace kix::contraction

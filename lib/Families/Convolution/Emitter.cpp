@@ -165,15 +165,10 @@ private:
                                                 : input.emitter.zeroUnless(values, input.exists);
   }
 
-  /// Of the finite values, so that an infinity spoils only the outputs that it meets.
   Value largestIn(std::deque<StageInput> &inputs) {
     Value largest;
     for (StageInput &input : inputs) {
-      Value magnitude = math::AbsFOp::create(b, valuesOf(input));
-      Value isFinite = arith::CmpFOp::create(b, arith::CmpFPredicate::OLT, magnitude,
-                                             input.emitter.constant(b.getF32FloatAttr(INFINITY)));
-      magnitude = arith::SelectOp::create(b, isFinite, magnitude,
-                                          input.emitter.constant(b.getF32FloatAttr(0)));
+      Value magnitude = contraction::finiteMagnitudes(b, valuesOf(input));
       largest = largest ? arith::MaximumFOp::create(b, largest, magnitude) : magnitude;
     }
     return tile::ReduceOp::create(b, tile::Combiner::Max, largest, ArrayRef<int64_t>{0, 1});

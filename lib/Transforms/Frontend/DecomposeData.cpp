@@ -52,8 +52,10 @@ Scalar element(RandomOp op, Body &body) {
   Scalar u = shiftRight(bits, 40).to(real) * 0x1p-24;
   if (op.getFn() == "uniform")
     return u;
-  Scalar angle = (bits & bits.likeBits(0xFFFFFF)).to(real) * (2 * std::numbers::pi * 0x1p-24);
-  return sqrt(-2 * log(1 - u)) * angle.apply<math::CosOp>();
+  Scalar turns = (bits & bits.likeBits(0xFFFFFF)).to(real) * 0x1p-24;
+  // The cosine as a sine, whose argument is folded exactly, so that small results are accurate too.
+  Scalar angle = (abs(turns - 0.5) - 0.25) * (2 * std::numbers::pi);
+  return sqrt(-2 * log(1 - u)) * angle.apply<math::SinOp>();
 }
 
 /// Each run of dimensions that has as many elements on both sides is flattened by itself, so the

@@ -103,3 +103,12 @@ kix.problem @softmax_joined_twice version 1 {
   kix.output %t3
 }
 // with {"precision":"eager","schedule":{"graph":{"0.softmax.map:resident":true,"1.cat.map:join":true},"regions":{},"version":1},"sms":132}
+
+// A normal draw near zero had the absolute error of a cosine's rounded argument.
+kix.problem @large_multiple_of_normal_draws version 1 {
+  %seed = kix.state "seed" i64[] constant(0.0)
+  %draws = kix.random normal(%seed, shape = [64, 1024], stream = 1)
+  %y = kix.elementwise mul(%draws, 10000)
+  kix.output %y
+}
+// with {"precision": "eager", "sms": 132, "schedule": {}}

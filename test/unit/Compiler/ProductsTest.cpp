@@ -120,6 +120,32 @@ TEST(Chain, TakesSplitTermsFromItsProducerOnlyIfTheyFit) {
   EXPECT_THAT(problem.tileIr({{{"length", 4096}, {"width", 80}}}, {}), Not(HasSubstr("pack_keys")));
 }
 
+TEST(Chain, AValueThatIsNotFiniteSpoilsOnlyItsColumn) {
+  auto expectRightWith = [](const Problem &problem, const Axes &axes, const char *port,
+                            int64_t index) {
+    Graph graph = problem.graph(axes);
+    ref::CheckOptions check;
+    for (double value : {HUGE_VAL, std::nan("")}) {
+      check.examples.push_back(ref::generateInputs(graph, {ref::Distribution::Signed, 1}));
+      check.examples.back().at(port).store(index, {&value, 1});
+    }
+    for (Precision precision : {Precision::Eager, Precision::Tf32}) {
+      CompileOptions options{axes, precision};
+      options.gpu.sms = 3;
+      Program program = problem.compile(options, {}).program;
+      if (precision == Precision::Eager)
+        EXPECT_EQ(program.ptx.find("pack_values") == std::string::npos, !axes.empty());
+      ref::CheckResult result =
+          ref::Checker(graph, precision).check(program, *openDevice("sim"), check);
+      EXPECT_TRUE(result.passed()) << problem.name() << ": " << result.summary();
+    }
+  };
+  expectRightWith(problemIn("compiler/chains.mlir", "causal_grouped"), {}, "input_3", 17);
+  // The last weight makes the last column of the values that a projection splits.
+  expectRightWith(problemIn("compiler/chains.mlir", "projected_relu"),
+                  {{"length", 300}, {"width", 64}}, "w", 6 * 64 * 40 - 1);
+}
+
 TEST(Chain, WideHeadsAreRightWithoutSpills) {
   Problem problem = headline("relu_self_attention");
   for (int64_t width : {80, 112, 128}) {

@@ -89,6 +89,17 @@ TEST_F(ScheduleCheck, AChoiceThatOnlySmallerSizesOfferDoesNotStopTheShrinking) {
   EXPECT_LT(axesOf(0).at("batch") * axesOf(0).at("rows"), 4096);
 }
 
+TEST_F(ScheduleCheck, ABatchNormIsCheckedOnEnoughValues) {
+  compiler.normalizes = true;
+  for (int64_t batch : {64, 2}) {
+    world.checks.clear();
+    compiler.defaults = {{"batch", batch}, {"rows", 1}, {"depth", 1 << 16}, {"columns", 4096}};
+    run();
+    EXPECT_GE(axesOf(0).at("batch"), 8);
+    EXPECT_EQ(axesOf(1).at("batch"), 8);
+  }
+}
+
 TEST_F(ScheduleCheck, AContractionThatIsTooLongIsShortenedWithACaveat) {
   compiler.defaults["depth"] = int64_t{1} << 30;
   run();

@@ -94,6 +94,10 @@ Graph FakeCompiler::graph(const Axes &overrides) {
                    {dtype, {axes["batch"], axes["rows"], axes["columns"]}}};
   graph.ports = {{"input_1", Role::Input, 0}, {"w", Role::Parameter, 1}, {"out", Role::Output, 2}};
   graph.ops = {{"matmul", {0, 1}, {2}}};
+  if (normalizes) {
+    graph.tensors.push_back({dtype, {axes["batch"], axes["columns"]}});
+    graph.ops.push_back({"batch_norm", {3}, {3}, {{"training", true}}});
+  }
   if (recurrent)
     graph.ops.push_back({.kind = "rnn", .setup = true});
   return graph;

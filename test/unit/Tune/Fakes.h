@@ -27,6 +27,8 @@ public:
   DType dtype = DType::F32;
   /// A graph choice that exists at every size but the default one.
   std::string choiceAtOtherSizes;
+  /// Whether a batch norm takes statistics over the batch alone.
+  bool normalizes = false;
   bool recurrent = false;
   bool twinRegions = false;
   bool ignoresStages = false;
