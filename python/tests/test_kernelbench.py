@@ -8,7 +8,7 @@ import torch
 
 from kix.kernelbench import table
 from kix.kernelbench.__main__ import main
-from kix.kernelbench.shrinking import shrink
+from kix.kernelbench.shrinking import shrink, shrink_keeping_kernels
 from kix.kernelbench.stages import Problem
 
 TEMPLATE = """\
@@ -126,3 +126,10 @@ def test_widths_that_a_model_spells_out_shrink(tmp_path):
     assert cost <= 25_000 and size.width_divisor == 8
     with torch.no_grad():
         assert file.model()(*size.inputs(file)).shape[1] == 64
+
+
+def test_a_schedule_check_halves_the_batch_and_keeps_layers_wide(tmp_path):
+    path = write_problem(tmp_path / "model.py", "self.layers(x)", "nn.Linear(length, length)")
+    assert shrink_keeping_kernels(path, 10**10).settings == {}
+    assert shrink_keeping_kernels(path, 10**9).settings == {"batch_size": 256}
+    assert shrink_keeping_kernels(path, 1).settings == {"batch_size": 1, "length": 1024}

@@ -27,6 +27,7 @@ from kix.importer.recurrent import WholeRecurrences
 
 _PRODUCTS_PER_ELEMENT = 16  # What one element of traffic costs the simulator, in multiply-adds.
 _FAR_ABOVE = 5
+_WIDE = 1024
 
 
 @dataclass(frozen=True)
@@ -183,3 +184,22 @@ def shrink(path: Path, budget: int, shortest_row: int = 8) -> tuple[Size, int]:
     now = _narrow(path, now, budget * _FAR_ABOVE)
     now = _turn_knobs(path, now, kept=1, least=1, goal=budget * _FAR_ABOVE)
     return now.size, now.cost
+
+
+def shrink_keeping_kernels(path: Path, budget: int) -> Size:
+    """Halves only what a schedule outlasts: the batch, then variables that stay many tiles wide."""
+    now = _measure(path, Size(shortest_row=8))
+    with torch.device("meta"):
+        batch = now.size.inputs(now.size.file(path))[0].shape[:1]
+    names = [knob for knob in now.knobs if isinstance(knob, str)]
+    batches = [name for name in names if (now.knobs[name],) == batch][:1]
+    for name in batches + [name for name in names if name not in batches]:
+        while now.cost > budget and now.knobs[name] // 2 >= (1 if name in batches else _WIDE):
+            try:
+                then = _measure(path, now.size.changed([name], now.knobs[name] // 2))
+            except Exception:  # Whatever the model raises at a size it refuses.
+                break
+            if then.cost > 0.9 * now.cost or then.shortest_row < now.shortest_row:
+                break
+            now = then
+    return now.size

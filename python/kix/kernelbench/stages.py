@@ -21,13 +21,15 @@ from kix.kernelbench.comparison import (
     simulate,
 )
 from kix.kernelbench.samples import Sample, sharpest_sample
-from kix.kernelbench.shrinking import shrink
+from kix.kernelbench.shrinking import shrink, shrink_keeping_kernels
 from kix.toolchain import find_tool, run_tool
 
 Result = dict[str, Any]
 
 # Ten times what one TF32 convolution leaves. Norms over short rows are the usual cause.
 _AMPLIFIED_ERROR = 3e-3
+# In elements: what the simulator checks in about a minute.
+_SCHEDULE_CHECK_BUDGET = 50_000_000
 
 
 @dataclass(frozen=True)
@@ -130,11 +132,18 @@ def _check(precision: str, problem: Problem) -> Result:
 def _check_schedule(problem: Problem) -> Result:
     """The full-size schedule, by kix-tune's checks of structure and arithmetic."""
     schedule = f"--schedule={problem.case / 'schedule.json'}"
-    text = run_tool("kix-tune", "check", problem.full, schedule, "--device=sim", "--json")
+    file, caveats = problem.full, []
+    # kix-tune can shrink only axes, so a problem that has none is imported again.
+    if " axes(" not in file.read_text().partition("{")[0]:
+        size = shrink_keeping_kernels(problem.source, _SCHEDULE_CHECK_BUDGET)
+        if size.settings:
+            file, caveats = problem.path("small", ".fixed.mlir"), [f"imported again at {size}"]
+            file.write_text(import_file(ModelFile(problem.source, size.settings)).text)
+    text = run_tool("kix-tune", "check", file, schedule, "--device=sim", "--json")
     problem.path("reports", ".check.json").write_text(text)
     if (report := json.loads(text))["status"] != "passed":
         raise MismatchError(f"{report['status']}: {report['reason']}")
-    return {"caveats": report.get("caveats", [])}
+    return {"caveats": caveats + report.get("caveats", [])}
 
 
 @cache
