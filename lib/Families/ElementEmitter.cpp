@@ -23,6 +23,21 @@ RankedTensorType stackedType(RankedTensorType tile, int64_t count) {
   return tile::tileType(shape, tile.getElementType(), layout);
 }
 
+/// That each index lies where some point of the read's body puts it. The body's own indices would
+/// not do: a convolution reaches its halo by taking them out of range.
+Conditions boxAround(ReadOp read) {
+  Ranges points = Ranges::ofShape(iterationShapeOf(*read->getParentRegion()));
+  Conditions box;
+  for (AffineExpr index : read.getMap().getResults()) {
+    auto isUsed = [&](unsigned symbol) { return index.isFunctionOfSymbol(symbol); };
+    if (llvm::any_of(llvm::seq(read.getMap().getNumSymbols()), isUsed))
+      continue;
+    Interval range = rangeOf(index, points);
+    box.append({index - range.low, range.high - index});
+  }
+  return box;
+}
+
 } // namespace
 
 ElementEmitter::ElementEmitter(TileProgram &program, Placement placement)
@@ -129,11 +144,7 @@ Value ElementEmitter::emitRead(ReadOp read) {
   tile::BufferOp buffer = program.bufferOf(read.getSource());
   // A tile's spare elements must not stray from one part of a joined buffer into the one that the
   // kernel writes.
-  Conditions exists;
-  if (program.regionWrites(buffer))
-    for (auto [dim, extent] : llvm::enumerate(iterationShapeOf(*read->getParentRegion())))
-      if (read.getMap().isFunctionOfDim(dim))
-        exists.append(insideShape(placement.indices[dim], extent));
+  Conditions exists = program.regionWrites(buffer) ? place(boxAround(read)) : Conditions();
   int64_t registers = tile::layoutOf(placement.tile).registerCount(placement.tile.getShape());
   if (std::optional<Stencil> stencil = Stencil::around(read);
       stencil && placement.mask.empty() && exists.empty() &&

@@ -112,3 +112,17 @@ kix.problem @large_multiple_of_normal_draws version 1 {
   kix.output %y
 }
 // with {"precision": "eager", "sms": 132, "schedule": {}}
+
+// A convolution reads one part of a joined buffer, halo included, and writes the next.
+kix.problem @dense_block version 1 {
+  %x = kix.input f32[2, 8, 13, 12]
+  %a = kix.parameter "a" f32[16, 8, 3, 3] uniform(-0.2, 0.2)
+  %b = kix.parameter "b" f32[16, 16, 3, 3] uniform(-0.2, 0.2)
+  %c = kix.parameter "c" f32[8, 32, 3, 3] uniform(-0.2, 0.2)
+  %first = kix.conv(%x, %a, padding = 1)
+  %second = kix.conv(%first, %b, padding = 1)
+  %both = kix.cat(%first, %second, axis = 1)
+  %y = kix.conv(%both, %c, padding = 1)
+  kix.output %y
+}
+// with {"precision": "eager", "sms": 132, "schedule": {}}
