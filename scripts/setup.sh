@@ -24,7 +24,7 @@ say() { echo "setup: $*" >&2; }
 fail() { say "error: $*"; exit 2; }
 have() { command -v "$1" >/dev/null; }
 
-has_llvm_packages() { apt-cache "$@" show libmlir-22-dev >/dev/null 2>&1; }
+can_install() { apt-get install --simulate -qq --no-install-recommends "$@" >/dev/null; }
 
 # Debian 12 has LLVM 22 in its security suite, which a minimal system does not list. Prints a folder
 # of APT's sources with that suite added, so that the system's own stay as they are.
@@ -56,13 +56,13 @@ install_debian_packages() {
   fi
   say "installing Debian packages (LLVM takes 1.7 GB): ${missing[*]}"
   "${as_root[@]}" apt-get update -qq
-  if ! has_llvm_packages; then
-    say "APT's sources lack LLVM 22: adding bookworm-security for this install only"
+  if ! can_install "${missing[@]}" 2>/dev/null; then
+    say "APT's sources lack some of them: adding bookworm-security for this install only"
     sources=$(sources_with_security_suite)
     apt_options=(-o "Dir::Etc::SourceParts=$sources")
     "${as_root[@]}" apt-get "${apt_options[@]}" update -qq || true
-    has_llvm_packages "${apt_options[@]}" ||
-      fail "APT has no libmlir-22-dev. On Debian 12, add the suite bookworm-security to its sources; elsewhere, see docs/installing.md"
+    can_install "${apt_options[@]}" "${missing[@]}" ||
+      fail "APT cannot install these packages. On Debian 12, add the suite bookworm-security to its sources; elsewhere, see docs/installing.md"
   fi
   "${as_root[@]}" env DEBIAN_FRONTEND=noninteractive \
     apt-get "${apt_options[@]}" install -y -qq --no-install-recommends "${missing[@]}"
