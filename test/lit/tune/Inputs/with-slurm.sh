@@ -28,6 +28,8 @@ SlurmdPidFile=$PWD/slurm/node.pid
 NodeName=localhost NodeAddr=127.0.0.1 CPUs=2
 PartitionName=all Nodes=localhost Default=YES
 CONF
+# Nothing here uses cgroups. Naming the plugin keeps slurmd from requiring a mount, or systemd.
+echo CgroupPlugin=cgroup/v1 > slurm/cgroup.conf
 
 trap 'kill $(jobs -p); wait' EXIT
 mungekey --keyfile slurm/key
