@@ -144,16 +144,20 @@ void CheckPlanner::shrink(CompileOptions &reduced, Step step, bool accumulating,
                           Tiles tiles) const {
   std::vector<Axis> open = axes;
   std::erase_if(open, [&](const Axis &axis) { return axis.accumulates != accumulating; });
-  double cost = roughSeconds(compiler.graph(reduced.axes));
-  int64_t normRow = shortestNormRow(compiler.graph(reduced.axes));
-  auto isBetter = [&](const CompileOptions &smaller) {
+  const Graph start = compiler.graph(reduced.axes);
+  double cost = roughSeconds(start);
+  const int64_t normRow = shortestNormRow(start);
+  const std::vector<int64_t> fullTiles = tiledExtents(graph);
+  auto costIfBetter = [&](const CompileOptions &smaller) -> std::optional<double> {
     try {
       Graph probe = compiler.graph(smaller.axes);
-      return roughSeconds(probe) < cost && shortestNormRow(probe) >= normRow &&
-             (tiles == Tiles::MayShrink || tiledExtents(probe) == tiledExtents(graph)) &&
-             isLegal(smaller);
+      double probeCost = roughSeconds(probe);
+      bool isBetter = probeCost < cost && shortestNormRow(probe) >= normRow &&
+                      (tiles == Tiles::MayShrink || tiledExtents(probe) == fullTiles) &&
+                      isLegal(smaller);
+      return isBetter ? std::optional(probeCost) : std::nullopt;
     } catch (const InputError &) {
-      return false;
+      return std::nullopt;
     }
   };
   while (cost > seconds && !open.empty()) {
@@ -164,15 +168,15 @@ void CheckPlanner::shrink(CompileOptions &reduced, Step step, bool accumulating,
     // A value may be refused, as when it no longer divides by another axis, where the next is not.
     CompileOptions smaller = reduced;
     int64_t &value = smaller.axes[axis->name];
-    bool shrunk = false;
-    for (int attempt = 0; attempt < 3 && !shrunk && step(value, axis->innermost) < value;
+    std::optional<double> lowerCost;
+    for (int attempt = 0; attempt < 3 && !lowerCost && step(value, axis->innermost) < value;
          ++attempt) {
       value = step(value, axis->innermost);
-      shrunk = isBetter(smaller);
+      lowerCost = costIfBetter(smaller);
     }
-    if (shrunk) {
+    if (lowerCost) {
       reduced = smaller;
-      cost = roughSeconds(compiler.graph(reduced.axes));
+      cost = *lowerCost;
     } else {
       open.erase(axis);
     }
