@@ -48,6 +48,8 @@ public:
   /// False once any check has failed.
   bool run(PlannedCheck check) {
     check.request.againstEager = demands.kernelBench;
+    if (demands.seed > 0)
+      check.request.options["first_seed"] = demands.seed;
     TrialResult result = runOnce(check.request);
     add(check, result);
     return verdict.passed();

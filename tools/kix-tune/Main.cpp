@@ -112,6 +112,8 @@ void addTuningCommands(CLI::App &app, Arguments &arguments, Actions &actions) {
   addCheckOptions(check, arguments);
   addText(check, "--schedule", "FILE", "Default: the recorded winner, else the default schedule",
           [&](const std::string &file) { arguments.schedule = file; });
+  check->add_option("--seed", arguments.tuning.demands.seed, "Of the first draw (default: 0)")
+      ->check(CLI::Range(0, 1'000'000'000));
   actions[check] = [&] { return checkCommand(arguments, arguments.schedule); };
 
   CLI::App *pack =

@@ -15,6 +15,8 @@ struct Demands {
   bool kernelBench = false;
   /// The user's own bytes for some ports. Only a check at full size can use them.
   std::map<std::string, std::string> example;
+  /// Of the first draw.
+  uint64_t seed = 0;
 };
 
 struct PlannedCheck {

@@ -10,10 +10,10 @@ constexpr int64_t kUnrollLimits[] = {0, 8, 32, 128};
 constexpr StringLiteral kKeyWords[] = {
     "map",      "fold", "prefix", "contract", "recur",  "rows",  "chain",   "rest",
     "resident", "unit", "scale",  "unrolled", "output", "state", "updates", "stack",
-    "folds",    "mean", "spread", "part",     "offset", "again"};
+    "folds",    "mean", "spread", "part",     "offset", "again", "rounded"};
 constexpr StringLiteral kFlags[] = {"chain",   "half",  "hoist",     "inline",   "join",
                                     "moments", "parts", "recompute", "resident", "rows",
-                                    "stack",   "whole", "windows"};
+                                    "stack",   "whole", "widen", "windows"};
 
 } // namespace
 

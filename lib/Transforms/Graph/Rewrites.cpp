@@ -1,5 +1,6 @@
 // Exact rewrites that a schedule may choose.
 #include "BodyBuilder.h"
+#include "Exponents.h"
 #include "Folds.h"
 #include "Means.h"
 #include "Pools.h"
@@ -15,6 +16,7 @@ namespace kix {
 namespace {
 
 constexpr int64_t kMaxUnrolledCost = 2048;
+constexpr int64_t kFewTerms = 4;
 constexpr int64_t kMostTermsRoundedOnce = 16;
 /// A sum of four that is rounded once errs at most twice as much as its rounded terms do. A longer
 /// one hides behind the weights' rounding, which only for few weights can be small by luck.
@@ -291,7 +293,7 @@ bool paysToUnroll(Operation *op, int64_t terms) {
                                                   foldsASide(fold.getBody(), points, terms))))
     return false;
   std::optional<Access> access = heaviestRead(op);
-  if (terms <= 4 || !access)
+  if (terms <= kFewTerms || !access)
     return terms <= 32;
   if (std::optional<SlidingWindow> window = SlidingWindow::of(op); window && window->paysToStage())
     return false;
@@ -346,8 +348,9 @@ bool shouldUnroll(Operation *op, GraphChoices &choices) {
   if (auto fold = dyn_cast<FoldOp>(op)) {
     if (terms == 1 || fold.getCombiner() > Combiner::Min)
       return terms == 1;
-  } else if (std::min(reuseOf(op->getRegion(0)), reuseOf(op->getRegion(1))) > 1) {
-    // Only where tensor cores would idle, as in a depthwise convolution.
+  } else if (std::min(reuseOf(op->getRegion(0)), reuseOf(op->getRegion(1))) >
+             (terms <= kFewTerms ? kFewTerms : 1)) {
+    // Only where tensor cores would idle, as in a depthwise convolution or a tiny matrix.
     return false;
   }
   int64_t cost = 0;
@@ -408,7 +411,7 @@ void separateTerms(ContractOp old) {
 
 void rewriteGraph(ProblemOp problem, GraphChoices &choices, const FusionTarget &target) {
   labelOps(problem);
-  bool changed = false;
+  bool changed = widenExponents(problem, choices);
   for (FoldOp fold : llvm::to_vector(problem.getBody()->getOps<FoldOp>()))
     changed |= takeMeanFromMoments(fold, choices);
   if (std::exchange(changed, false))

@@ -162,3 +162,26 @@ kix.problem @not_a_sum_or_a_mean_of_other_terms version 1 {
   %variance = kix.reduction var(%x, axes = 1)
   kix.output %sum, %mean, %variance
 }
+
+// CHECK-LABEL: @only_a_sum_in_an_exponent_is_widened
+//       CHECK:   kix.prefix sum along 1 {{.*}} : tensor<4x9xf64>
+//       CHECK:   kix.prefix sum along 0 {{.*}} : tensor<4x9xf32>
+kix.problem @only_a_sum_in_an_exponent_is_widened version 1 {
+  %x = kix.input f32[4, 9]
+  %along = kix.cumulative sum(%x, axis = 1)
+  %across = kix.cumulative sum(%x, axis = 0)
+  %bounded = kix.elementwise tanh(%across)
+  %exponent = kix.elementwise sub(%along, %bounded)
+  %y = kix.elementwise exp(%exponent)
+  kix.output %y
+}
+
+// CHECK-LABEL: @a_tiny_matrix_needs_no_tensor_cores
+//   CHECK-NOT:   kix.contract
+//       CHECK:   kix.output
+kix.problem @a_tiny_matrix_needs_no_tensor_cores version 1 {
+  %mix = kix.input f32[6, 3, 3]
+  %x = kix.input f32[6, 3, 500]
+  %y = kix.matmul(%mix, %x)
+  kix.output %y
+}

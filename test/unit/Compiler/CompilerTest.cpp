@@ -21,7 +21,7 @@ INSTANTIATE_TEST_SUITE_P(Compiler, EveryProblemIn,
                                          "problems/elementwise.mlir", "problems/reductions.mlir",
                                          "compiler/fusion.mlir", "compiler/families.mlir",
                                          "compiler/folds.mlir", "compiler/long-rows.mlir",
-                                         "compiler/convolutions.mlir"));
+                                         "compiler/convolutions.mlir", "compiler/exponents.mlir"));
 
 TEST(Compiler, GraphChoicesKeepResults) {
   const std::pair<const char *, Json> choices[] = {
@@ -59,6 +59,18 @@ TEST(Compiler, RecomputedProductsKeepResults) {
   Schedule schedule{{{"3.batch_norm.fold:recompute", true}}, {}};
   EXPECT_THAT(keysOf(problem.complete(options, schedule)), HasSubstr("1.matmul.again.folds"));
   EXPECT_TRUE(isRight(problem, options, schedule));
+}
+
+TEST(Compiler, WideExponentsAreSeveralTimesAsAccurate) {
+  Problem problem = problemIn("compiler/exponents.mlir", "decays");
+  auto errorWith = [&](bool widen) {
+    Compiled compiled = problem.compile({}, withChoices(problem, "widen", widen));
+    return ref::check(problem.graph({}), compiled.program, *openDevice("sim"), Precision::Eager)
+        .comparisons.at(0)
+        .relativeL2;
+  };
+  EXPECT_LT(errorWith(true), 3e-7);
+  EXPECT_GT(errorWith(false), 9e-7);
 }
 
 TEST(Compiler, ResidentRowsKeepResults) {
