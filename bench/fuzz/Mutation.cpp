@@ -142,8 +142,9 @@ std::string resultsOnOtherInputs(const Graph &graph, LoadedProgram &loaded) {
 
 void mutate(const Graph &graph, const CompileOptions &options, uint64_t seed, size_t each,
             MutationReport &report) {
-  Program original =
-      Problem::parse(test::problemText(graph), graph.name).compile(options, {}).program;
+  Program original = Problem::parse(test::problemText(graph), graph.name)
+                         .compile(options, {{{"*:tensor_cores", true}}, {}})
+                         .program;
   original.cubin.clear();
   // A GPU finds no hazards, so only the check's own clauses and bad addresses count.
   std::unique_ptr<Device> device = openDevice("sim", {.checkHazards = false});

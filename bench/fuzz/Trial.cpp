@@ -27,6 +27,10 @@ public:
       : problem(problem), options(options), seed(seed), frozen(frozen), onTry(std::move(onTry)) {}
 
   Schedule draw() {
+    // Programs this small would leave the tensor cores idle, and split no convolution.
+    if (drawFor(seed, "cores") % 4 != 0)
+      schedule.graph["*:tensor_cores"] = true;
+    turn("", {"*:split", {1, 1, 2, 3}});
     for (const Knob &knob : problem.searchSpace(options, schedule).graph)
       turn("", {knob.name, knob.choices.size() == 1 && knob.choices[0].is_boolean()
                                ? std::vector<Json>{false, true}

@@ -25,7 +25,8 @@ const Knobs &checkedChoices(const CoreProblem &core, const Schedule &partial) {
   for (const auto &[name, value] : partial.graph) {
     if (std::optional<std::string> defect = GraphChoices::defectOf(name, value))
       throw IllegalSchedule(*defect);
-    checkPlace(core, "graph choice for", StringRef(name).rsplit(':').first);
+    if (StringRef label = StringRef(name).rsplit(':').first; label != kEveryOp)
+      checkPlace(core, "graph choice for", label);
   }
   for (const auto &[key, knobs] : partial.regions)
     checkPlace(core, "region", key);

@@ -97,10 +97,28 @@ private:
   bool metEager = false;
 };
 
+/// Tiles, clusters and loops shrink with a problem, so some forms need sizes that are searched for.
+bool executeRemainingForms(const CheckPlanner &planner, const Program &full, Session &session) {
+  std::set<std::string> tried;
+  while (true) {
+    std::set<std::string> wanted = session.unexecuted(full);
+    std::erase_if(wanted,
+                  [&](const std::string &form) { return !matters(form) || tried.contains(form); });
+    std::optional<PlannedCheck> check = wanted.empty() ? std::nullopt : planner.containing(wanted);
+    if (!check)
+      return true;
+    tried.merge(sim::instructionForms(check->request.program));
+    if (!session.run(std::move(*check)))
+      return false;
+  }
+}
+
 void checkReduced(const CheckPlanner &planner, const Program &full, Session &session) {
   if (!session.run(planner.structure()) || !session.run(planner.arithmetic()))
     return;
   if (std::ranges::any_of(session.unexecuted(full), matters) && !session.run(planner.coverage()))
+    return;
+  if (!executeRemainingForms(planner, full, session))
     return;
 
   Json &report = session.verdict.details;
@@ -160,7 +178,7 @@ std::vector<std::string> summarize(const Json &report) {
 
 Trial checkSchedule(Compiler &compiler, const CompileOptions &options, const Compiled &full,
                     Runner &runner, const Demands &demands, double seconds) {
-  CheckPlanner planner(compiler, options, full, seconds);
+  CheckPlanner planner(compiler, options, full, seconds, demands.effortSeconds);
   Session session(planner, runner, demands);
   try {
     if (!runner.facts().simulated)

@@ -1,5 +1,6 @@
-// Chooses the sizes of a reduced check from the problem's shapes alone.
+// Chooses the sizes of a reduced check.
 #include "kix/Ref/Baseline.h"
+#include "kix/Sim/Run.h"
 #include "kix/Tune/Check.h"
 
 namespace kix::tune {
@@ -11,8 +12,8 @@ constexpr double kStructureSeconds = 1.0;
 /// A length that is summed over must stay long enough for rings to wrap.
 constexpr double kStructureLengthSeconds = 4.0;
 constexpr double kArithmeticSeconds = 0.4;
-/// Past this, even a contraction or a sequence is shortened.
-constexpr double kLongestSeconds = 12;
+/// A search for instruction forms compiles many sizes, so it needs this much time to be left.
+constexpr double kSearchSeconds = 60;
 /// A step of a recurrence costs the simulator far more than its arithmetic suggests.
 constexpr int64_t kStructureSequence = 48;
 constexpr int64_t kShortSequence = 3;
@@ -83,11 +84,11 @@ int64_t halveRagged(int64_t value, bool innermost) {
 } // namespace
 
 CheckPlanner::CheckPlanner(Compiler &compiler, CompileOptions compileOptions, const Compiled &full,
-                           double seconds)
+                           double seconds, double effortSeconds)
     : compiler(compiler), options(std::move(compileOptions)), full(full),
       end(std::chrono::steady_clock::now().time_since_epoch() +
           std::chrono::duration<double>(seconds)),
-      graph(compiler.graph(options.axes)) {
+      effortSeconds(effortSeconds), graph(compiler.graph(options.axes)) {
   options.axes = graph.axes;
   studyAxes();
 }
@@ -141,20 +142,18 @@ bool CheckPlanner::isLegal(const CompileOptions &reduced) const {
 /// Batches go first, then lengths, then channels, whose extents shape the tiles most. Among equals
 /// the largest goes first.
 void CheckPlanner::shrink(CompileOptions &reduced, Step step, bool accumulating, double seconds,
-                          Tiles tiles) const {
+                          const Keeps &keeps) const {
   std::vector<Axis> open = axes;
   std::erase_if(open, [&](const Axis &axis) { return axis.accumulates != accumulating; });
   const Graph start = compiler.graph(reduced.axes);
   double cost = roughSeconds(start);
   const int64_t normRow = shortestNormRow(start);
-  const std::vector<int64_t> fullTiles = tiledExtents(graph);
   auto costIfBetter = [&](const CompileOptions &smaller) -> std::optional<double> {
     try {
       Graph probe = compiler.graph(smaller.axes);
       double probeCost = roughSeconds(probe);
-      bool isBetter = probeCost < cost && shortestNormRow(probe) >= normRow &&
-                      (tiles == Tiles::MayShrink || tiledExtents(probe) == fullTiles) &&
-                      isLegal(smaller);
+      bool isBetter = probeCost < cost && shortestNormRow(probe) >= normRow && isLegal(smaller) &&
+                      (!keeps || keeps(smaller, probe));
       return isBetter ? std::optional(probeCost) : std::nullopt;
     } catch (const InputError &) {
       return std::nullopt;
@@ -247,7 +246,7 @@ double CheckPlanner::roughCheckSeconds(bool simulated) const {
   if (isSmall())
     return kRunsInACheck * roughSeconds(graph);
   double arithmetic = roughSeconds(compiler.graph(withFewIndependentElements().axes));
-  return kRunsInACheck * (kStructureSeconds + std::min(arithmetic, kLongestSeconds));
+  return kRunsInACheck * (kStructureSeconds + std::min(arithmetic, effortSeconds));
 }
 
 PlannedCheck CheckPlanner::fullSize() const { return plan("full size", options); }
@@ -258,7 +257,10 @@ PlannedCheck CheckPlanner::onFewerSms(const char *purpose, Step step) const {
   if (!tiledExtents(graph).empty()) {
     CompileOptions sameTiles = reduced;
     for (bool accumulating : {false, true})
-      shrink(sameTiles, step, accumulating, kStructureSeconds, Tiles::Stay);
+      shrink(sameTiles, step, accumulating, kStructureSeconds,
+             [&](const CompileOptions &, const Graph &probe) {
+               return tiledExtents(probe) == tiledExtents(graph);
+             });
     if (roughSeconds(compiler.graph(sameTiles.axes)) <= kStructureLengthSeconds)
       return plan(purpose, sameTiles);
   }
@@ -271,10 +273,38 @@ PlannedCheck CheckPlanner::structure() const { return onFewerSms("structure", ha
 
 PlannedCheck CheckPlanner::coverage() const { return onFewerSms("coverage", halve); }
 
+std::set<std::string> CheckPlanner::formsAmong(const std::set<std::string> &forms,
+                                               const CompileOptions &reduced) const {
+  if (secondsLeft() < kSearchSeconds)
+    return {};
+  std::set<std::string> present = sim::instructionForms(plan("", reduced).request.program);
+  std::erase_if(present, [&](const std::string &form) { return !forms.contains(form); });
+  return present;
+}
+
+std::optional<PlannedCheck> CheckPlanner::containing(const std::set<std::string> &forms) const {
+  // Fewer SMs keep a long loop at a smaller size, but tiles that fill a wave need the real number.
+  for (CompileOptions reduced : {withFewerSms(), withLongNormRows()}) {
+    std::set<std::string> held = formsAmong(forms, reduced);
+    if (held.empty())
+      continue;
+    for (auto [least, seconds] : {std::pair(held.size(), kStructureSeconds), {1, effortSeconds}})
+      for (bool accumulating : {false, true})
+        shrink(reduced, halve, accumulating, seconds,
+               [&](const CompileOptions &smaller, const Graph &) {
+                 return formsAmong(held, smaller).size() >= least;
+               });
+    if (roughSeconds(compiler.graph(reduced.axes)) <= effortSeconds &&
+        secondsLeft() >= kSearchSeconds)
+      return plan("coverage", reduced);
+  }
+  return std::nullopt;
+}
+
 PlannedCheck CheckPlanner::arithmetic() const {
   CompileOptions reduced = withFewIndependentElements();
   Axes inFull = reduced.axes;
-  shrink(reduced, halve, true, kLongestSeconds);
+  shrink(reduced, halve, true, effortSeconds);
 
   PlannedCheck check = plan("arithmetic", reduced);
   // A seed is two draws: the problem's own distribution, and a signed one.

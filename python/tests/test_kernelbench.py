@@ -95,15 +95,17 @@ def test_bad_measurements_are_refused(tmp_path, capsys, text, complaint):
 
 
 def test_an_estimate_that_the_card_cannot_reach_is_reported():
-    def row(number, us):
-        work = {"bytes": 3e9, "convolution_flops": 0, "matmul_flops": 0}
-        estimate = {"status": "passed", "us": us, "launches": 1, "work": work}
+    def row(number, us, size=3e9, flops=0, has_f16=False):
+        work = {"bytes": size, "convolution_flops": flops, "matmul_flops": 0}
+        estimate = {"status": "passed", "us": us, "launches": 1, "work": work, "has_f16": has_f16}
         return table.make_row(
             Problem(1, number, Path("a"), Path(), 1), {"estimate": estimate}, None
         )
 
     summary = table.summary([row(1, 1100), row(2, 950), row(3, 850)])
     assert summary.endswith("floors: 2, the least at 0.85; beyond the card's peak rates: 1/3")
+    convolutions = [row(1, 700, 0, 400e9, has_f16=True), row(2, 700, 0, 400e9)]
+    assert table.impossible(convolutions) == ["1/2"]
 
 
 def test_cells_stay_text():

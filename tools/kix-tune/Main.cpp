@@ -114,6 +114,11 @@ void addTuningCommands(CLI::App &app, Arguments &arguments, Actions &actions) {
           [&](const std::string &file) { arguments.schedule = file; });
   check->add_option("--seed", arguments.tuning.demands.seed, "Of the first draw (default: 0)")
       ->check(CLI::Range(0, 1'000'000'000));
+  addText(check, "--effort", "TIME",
+          "The most for one run on the simulator, roughly (default: 12s)",
+          [&](const std::string &time) {
+            arguments.tuning.demands.effortSeconds = parseSeconds(time, "--effort");
+          });
   actions[check] = [&] { return checkCommand(arguments, arguments.schedule); };
 
   CLI::App *pack =

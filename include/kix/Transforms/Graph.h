@@ -9,7 +9,8 @@
 namespace kix {
 
 /// The graph part of a schedule. A choice is named "LABEL:KIND", such as "4.pool.fold:hoist", and
-/// permits a rewrite of the op with that label wherever the rewrite is exact.
+/// permits a rewrite of the op with that label wherever the rewrite is exact. "*:KIND" holds for
+/// every op that has no choice of its own.
 class GraphChoices {
 public:
   struct Made {
@@ -28,6 +29,11 @@ public:
   bool flag(mlir::Operation *op, llvm::StringRef kind, bool fallback, bool isClose);
   /// Whether an op that combines `terms` terms is written out. The choice is an upper limit.
   bool unrolls(mlir::Operation *op, int64_t terms, bool fallback);
+  /// Into at most how many groups a summation is cut. By default, the most that are within `most`.
+  int64_t groups(mlir::Operation *op, int64_t most);
+
+  /// What the schedule says, or null. Asking makes no choice.
+  Json scheduledFor(mlir::Operation *op, llvm::StringRef kind) const;
 
   const std::vector<Made> &made() const { return choices; }
 
@@ -38,6 +44,9 @@ private:
   Knobs scheduled;
   std::vector<Made> choices;
 };
+
+/// The label in a choice for every op.
+inline constexpr llvm::StringLiteral kEveryOp = "*";
 
 /// The place of regions that the compiler adds: copies and state updates.
 inline constexpr llvm::StringLiteral kOwnPlace = "ports";
@@ -72,8 +81,8 @@ struct FusionTarget {
                    const Gpu &gpu) = nullptr;
 };
 
-/// Repeats cheap contractions for their statistics, moves sums before contractions, and writes
-/// small folds out as maps.
+/// Widens exponents, repeats cheap contractions for their statistics, moves sums before
+/// contractions, splits small convolutions, and writes small folds out as maps.
 void rewriteGraph(ProblemOp problem, GraphChoices &choices, const FusionTarget &target);
 
 /// Puts every op with elements into a `kix.fused`, in the order of launch. Afterwards each output

@@ -8,6 +8,7 @@
 namespace kix::tune {
 
 inline constexpr double kCheckSeconds = 1800;
+inline constexpr double kEffortSeconds = 12;
 
 /// What a schedule must meet beyond the usual rule.
 struct Demands {
@@ -17,6 +18,8 @@ struct Demands {
   std::map<std::string, std::string> example;
   /// Of the first draw.
   uint64_t seed = 0;
+  /// The most that one run on the simulator may take, going by its size.
+  double effortSeconds = kEffortSeconds;
 };
 
 struct PlannedCheck {
@@ -31,7 +34,7 @@ struct PlannedCheck {
 class CheckPlanner {
 public:
   CheckPlanner(Compiler &compiler, CompileOptions options, const Compiled &full,
-               double seconds = kCheckSeconds);
+               double seconds = kCheckSeconds, double effortSeconds = kEffortSeconds);
 
   double secondsLeft() const;
 
@@ -46,6 +49,8 @@ public:
   PlannedCheck arithmetic() const;
   /// Fewer SMs, and extents that divide as the full ones do.
   PlannedCheck coverage() const;
+  /// A size at which the program still has some of these instruction forms, if one is small enough.
+  std::optional<PlannedCheck> containing(const std::set<std::string> &forms) const;
   /// A recurrence forgets its early steps, so a long one hides a wrong start.
   std::optional<PlannedCheck> shortSequence() const;
 
@@ -57,12 +62,15 @@ private:
     bool innermost = false;
   };
   using Step = int64_t (*)(int64_t value, bool innermost);
-  enum class Tiles : uint8_t { Stay, MayShrink };
+  /// Whether a smaller size still has what a check is for.
+  using Keeps = std::function<bool(const CompileOptions &, const Graph &)>;
 
   void studyAxes();
   bool isLegal(const CompileOptions &reduced) const;
   void shrink(CompileOptions &reduced, Step step, bool accumulating, double seconds,
-              Tiles tiles = Tiles::MayShrink) const;
+              const Keeps &keeps = {}) const;
+  std::set<std::string> formsAmong(const std::set<std::string> &forms,
+                                   const CompileOptions &reduced) const;
   void limitSequences(CompileOptions &reduced, int64_t steps) const;
   CompileOptions withLongNormRows() const;
   CompileOptions withFewerSms() const;
@@ -74,6 +82,7 @@ private:
   CompileOptions options;
   const Compiled &full;
   std::chrono::duration<double> end;
+  double effortSeconds;
   Graph graph;
   std::vector<Axis> axes;
 };

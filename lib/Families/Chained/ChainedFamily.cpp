@@ -110,10 +110,12 @@ void ChainedPlan::chooseTile(KnobSet &knobs) {
                              : std::max({scores + scales, scores + terms / 2, terms + sums});
     return crew.consumerRegisters() - kSpareRegisters - tileColumns / 2 - block - early;
   };
-  blockKeys = knobs.integer("keys", promotes() ? 64 : 128, {32, 64, 128});
-  overlaps = knobs.flag("overlap", crew.warpgroups == 3
-                                       ? freeRegisters() >= 0
-                                       : !promotes() || freeRegisters() >= kOverlapMargin);
+  // The softmax takes longer than such narrow products, and gains more from long blocks.
+  bool isNarrow = promotes() && chain.exponential && crew.warpgroups == 2 && tileColumns <= 32;
+  blockKeys = knobs.integer("keys", promotes() && !isNarrow ? 64 : 128, {32, 64, 128});
+  overlaps = knobs.flag("overlap", crew.warpgroups == 3 ? freeRegisters() >= 0
+                                   : promotes() ? !isNarrow && freeRegisters() >= kOverlapMargin
+                                                : true);
   crew.turns = knobs.flag("turns", overlaps);
   while (blockKeys > 32 && (freeRegisters() < 0 || blockKeys >= 2 * dims.depth.size()))
     blockKeys /= 2;

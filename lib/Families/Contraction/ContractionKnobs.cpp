@@ -19,6 +19,8 @@ constexpr int64_t kSpareRegisters = 40;
 /// pays from this many columns on: for three f16 products, and for other arithmetics.
 constexpr int64_t kColumnsThatRepaySplitting = 2560;
 constexpr int64_t kColumnsThatRepayPacking = 512;
+/// Up to here a product of single terms waits for its stores, however its operands come.
+constexpr int64_t kDepthBoundByStores = 512;
 
 /// The barriers of the evaluated columns' ring, and their exchanges between warps.
 constexpr int64_t kEvaluatorBytes = 4096;
@@ -85,6 +87,8 @@ private:
     SmallVector<ReadOp> large = largeReads(larger, seen);
     if (large.size() != 1 || costOf(larger) > 8 || !Window::find(large[0], seen))
       return seen.columns.size() <= 128;
+    if (!isAccurate && seen.depth.size() <= kDepthBoundByStores)
+      return true;
     bool splitsToF16 = isAccurate && options.precision != Precision::Fp32;
     return seen.columns.size() <
            (splitsToF16 ? kColumnsThatRepaySplitting : kColumnsThatRepayPacking);

@@ -94,8 +94,9 @@ bool accepts(const KernelRegion &region) {
 
 bool prefers(const KernelRegion &region) {
   auto contract = dyn_cast<ContractOp>(region.mainOps()[0]);
-  return !contract || std::min(reuseOf(contract.getLhs()), reuseOf(contract.getRhs())) <
-                          kLeastReuseForTensorCores;
+  return !contract || contract.getOnCudaCores() ||
+         std::min(reuseOf(contract.getLhs()), reuseOf(contract.getRhs())) <
+             kLeastReuseForTensorCores;
 }
 
 std::unique_ptr<KernelPlan> plan(const KernelRegion &region, const FamilyOptions &options,

@@ -24,6 +24,7 @@ namespace {
 LogicalResult runTilePasses(ModuleOp module) {
   PassManager passes(module.getContext());
   passes.addPass(tile::createMergePreparations());
+  passes.addPass(tile::createMergeNeighbours());
   passes.addPass(tile::createSplitArithmetic());
   passes.addPass(tile::createPipelineDots());
   passes.addPass(tile::createPersist());

@@ -99,7 +99,7 @@ bool paysToInline(FoldOp fold, ContractOp contract) {
   int64_t batch = elementsOf(contract) / (least * most);
   int64_t terms = productOf(iterationShapeOf(fold.getBody()));
   uint64_t values = llvm::alignTo(least, 16) * llvm::alignTo(productOf(contract.getExtents()), 32);
-  return batch > 1 && least > 1 && most <= kMostOperandReuse &&
+  return !contract.getOnCudaCores() && batch > 1 && least > 1 && most <= kMostOperandReuse &&
          elementsOf(fold.getResult(0)) % batch == 0 && terms / batch <= kMostInlinedPoints &&
          (values <= kMostEvaluatedValues || terms <= kTermsOfALaunch);
 }

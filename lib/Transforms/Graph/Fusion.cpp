@@ -6,6 +6,7 @@
 #include "HalfScratch.h"
 #include "Joins.h"
 #include "Ports.h"
+#include "SmallProducts.h"
 #include "Softmax.h"
 #include "Stacks.h"
 
@@ -60,8 +61,13 @@ bool isStaged(Operation *read) {
   return window && window->read == read && window->paysToStage();
 }
 
+bool usesTensorCores(Operation *op) {
+  auto contract = dyn_cast<ContractOp>(op);
+  return contract && !contract.getOnCudaCores();
+}
+
 double evaluationsOf(Region &body) {
-  if (!isa<ContractOp>(body.getParentOp()))
+  if (!usesTensorCores(body.getParentOp()))
     return static_cast<double>(productOf(iterationShapeOf(body)));
   // A convolution evaluates its input once for all taps, but for a tile's halo.
   auto contract = cast<ContractOp>(body.getParentOp());
@@ -81,7 +87,7 @@ double inliningRatio(MapOp map, bool hasHost) {
   for (Operation *read : map->getUsers()) {
     evaluations += isStaged(read) ? elements : evaluationsOf(*read->getParentRegion());
     readers.insert(read->getParentRegion());
-    if (isa<ContractOp>(read->getParentOp()))
+    if (usesTensorCores(read->getParentOp()))
       penalty = kOperandPenalty;
   }
   auto count = static_cast<double>(readers.size());
@@ -127,6 +133,9 @@ public:
     for (ContractOp second : llvm::to_vector(problem.getBody()->getOps<ContractOp>()))
       if (!fixed.contains(second))
         findChain(second);
+    for (ContractOp contract : problem.getBody()->getOps<ContractOp>())
+      if (!fixed.contains(contract))
+        chooseCores(contract, choices);
     joins.emplace(problem, choices, fixed);
     fixed.insert_range(joins->ops());
     DenseSet<Operation *> placedLater(updates.begin(), updates.end());
@@ -250,7 +259,8 @@ private:
       return false;
     Group &group = *host->group;
     auto fitOf = [&](const FoldDemands &demands) {
-      return target.fitFolds(cast<ContractOp>(group.ops[0]), demands, target.gpu);
+      return std::min(target.fitFolds(cast<ContractOp>(group.ops[0]), demands, target.gpu),
+                      usesTensorCores(group.ops[0]) ? Fit::Good : Fit::Poor);
     };
     bool foldsMore = productOf(group.shapeWithout(host->lacks)) != elementsOf(fold.getResult(0));
     FoldDemands demands = group.demands;

@@ -1,6 +1,7 @@
 #include "Joins.h"
 
 #include "BodyBuilder.h"
+#include "Concatenation.h"
 #include "Reindexing.h"
 
 using namespace mlir;
@@ -15,47 +16,17 @@ constexpr int kMostMapsBetween = 4;
 
 using Offset = SmallVector<int64_t>;
 
-/// A map whose body chooses by one index alone.
-struct Concatenation {
-  unsigned axis = 0;
-  /// Where each part starts, and at last the extent.
-  SmallVector<int64_t> bounds;
-
-  static std::optional<Concatenation> of(MapOp map) {
-    Concatenation found;
-    Value value = emittedValues(map.getBody())[0];
-    while (auto select = value.getDefiningOp<arith::SelectOp>()) {
-      auto test = select.getCondition().getDefiningOp<InsideOp>();
-      Conditions conditions = test ? conditionsOf(test.getSet()) : Conditions();
-      LinearForm form = conditions.size() == 1 ? LinearForm::of(conditions[0]) : LinearForm();
-      auto dim = form.terms.size() == 1 && form.terms[0].coefficient == 1
-                     ? dyn_cast<AffineDimExpr>(form.terms[0].atom)
-                     : nullptr;
-      if (!dim || (!found.bounds.empty() && dim.getPosition() != found.axis))
-        break;
-      if (found.bounds.empty())
-        found = {dim.getPosition(), {extentsOf(map)[dim.getPosition()]}};
-      if (-form.constant <= 0 || -form.constant >= found.bounds.back())
-        break;
-      found.bounds.push_back(-form.constant);
-      value = select.getFalseValue();
-    }
-    if (found.bounds.size() < 2 || value.getDefiningOp<arith::ConstantOp>())
-      return std::nullopt;
-    found.bounds.push_back(0);
-    std::ranges::reverse(found.bounds);
-    return found;
-  }
-};
-
 bool comesFromContraction(Value tensor, int maps = kMostMapsBetween) {
   auto map = tensor.getDefiningOp<MapOp>();
   if (!map)
     return tensor.getDefiningOp<ContractOp>() != nullptr;
   return Concatenation::of(map) ||
          (maps > 0 && llvm::any_of(map.getBody().getOps<ReadOp>(), [&](ReadOp read) {
-            return elementsOf(read.getSource()) == elementsOf(tensor) &&
-                   comesFromContraction(read.getSource(), maps - 1);
+            // A larger contraction holds the parts of a split summation.
+            Value source = read.getSource();
+            return source.getDefiningOp<ContractOp>() ? elementsOf(source) >= elementsOf(tensor)
+                                                      : elementsOf(source) == elementsOf(tensor) &&
+                                                            comesFromContraction(source, maps - 1);
           }));
 }
 
@@ -95,6 +66,20 @@ Home homeOf(Value joined, ArrayRef<Part> parts, const Homes &homes) {
                      return homes.lookup(part.tensor) == first.movedBy(part.offset);
                    });
   return liesThere ? first : Home{joined, Offset(extentsOf(joined).size())};
+}
+
+/// Takes the copies that a later concatenation has made of the parts, if this one then lies in it.
+void shareCopies(MapOp map, SmallVectorImpl<Part> &parts, const DenseMap<Value, Value> &copies,
+                 const Homes &homes) {
+  SmallVector<Part> shared(parts.begin(), parts.end());
+  for (Part &part : shared)
+    if (!homes.contains(part.tensor))
+      part.tensor = copies.lookup_or(part.tensor, part.tensor);
+  if (homes.contains(map) || homeOf(map, shared, homes).whole == map)
+    return;
+  for (auto [part, copy] : llvm::zip(parts, shared))
+    if (std::exchange(part.tensor, copy.tensor) != copy.tensor)
+      copy.tensor.getDefiningOp()->moveBefore(map);
 }
 
 Point movedPoint(Point point, ArrayRef<int64_t> distance, int64_t sign) {
@@ -174,6 +159,7 @@ bool paysToJoin(MapOp map) {
 
 Joins::Joins(ProblemOp problem, GraphChoices &choices, const DenseSet<Operation *> &fixed) {
   Homes homes;
+  DenseMap<Value, Value> copies;
   auto maps = llvm::to_vector(problem.getBody()->getOps<MapOp>());
   for (MapOp map : llvm::reverse(maps)) {
     std::optional<Concatenation> concatenation = Concatenation::of(map);
@@ -182,6 +168,7 @@ Joins::Joins(ProblemOp problem, GraphChoices &choices, const DenseSet<Operation 
     if (bool pays = paysToJoin(map); !choices.flag(map, "join", pays, /*isClose=*/pays))
       continue;
     SmallVector<Part> parts = cutIntoParts(map, *concatenation);
+    shareCopies(map, parts, copies, homes);
     Home home = homeOf(map, parts, homes);
     homes[map] = home;
     OpBuilder builder(map);
@@ -189,10 +176,12 @@ Joins::Joins(ProblemOp problem, GraphChoices &choices, const DenseSet<Operation 
       Value tensor = part.tensor;
       Operation *producer = tensor.getDefiningOp();
       if (!isa<CoreOp>(producer) || isa<RecurOp>(producer) || isOutput(tensor) ||
-          (homes.contains(tensor) && homes.lookup(tensor) != home.movedBy(part.offset)))
+          (homes.contains(tensor) && homes.lookup(tensor) != home.movedBy(part.offset))) {
         part.tensor = createMap(builder, map.getLoc(), tensor.getType(),
                                 labelOf(map) + ".part" + Twine(number + 1),
                                 [&](BodyBuilder &body) { return body.read(tensor, body.here()); });
+        copies[tensor] = part.tensor;
+      }
       homes[part.tensor] = home.movedBy(part.offset);
     }
     rebuildFromParts(map, parts, concatenation->axis);

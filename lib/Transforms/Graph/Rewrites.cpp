@@ -1,10 +1,12 @@
 // Exact rewrites that a schedule may choose.
 #include "BodyBuilder.h"
+#include "Concatenation.h"
 #include "Exponents.h"
 #include "Folds.h"
 #include "Means.h"
 #include "Pools.h"
 #include "Recompute.h"
+#include "SmallProducts.h"
 
 #include "kix/Dialect/Kix/Combine.h"
 #include "kix/Dialect/Kix/SlidingWindow.h"
@@ -345,19 +347,22 @@ bool shouldUnroll(Operation *op, GraphChoices &choices) {
   int64_t terms = productOf(termsOf(op));
   if (terms == 0 || elementsOf(op->getResult(0)) == 0)
     return terms == 0;
+  bool isWanted = true;
   if (auto fold = dyn_cast<FoldOp>(op)) {
     if (terms == 1 || fold.getCombiner() > Combiner::Min)
       return terms == 1;
-  } else if (std::min(reuseOf(op->getRegion(0)), reuseOf(op->getRegion(1))) >
-             (terms <= kFewTerms ? kFewTerms : 1)) {
+  } else if (int64_t reuse = std::min(reuseOf(op->getRegion(0)), reuseOf(op->getRegion(1)));
+             reuse > 1) {
     // Only where tensor cores would idle, as in a depthwise convolution or a tiny matrix.
-    return false;
+    if (std::max(terms, reuse) > kFewTerms)
+      return false;
+    isWanted = choices.scheduledFor(op, "tensor_cores") != Json(true);
   }
   int64_t cost = 0;
   for (Region &body : op->getRegions())
     cost += costOf(body) + 1;
   bool fits = terms <= kMaxUnrolledCost / cost;
-  return choices.unrolls(op, terms, fits && paysToUnroll(op, terms)) && fits;
+  return choices.unrolls(op, terms, fits && isWanted && paysToUnroll(op, terms)) && fits;
 }
 
 void unroll(Operation *op) {
@@ -414,6 +419,8 @@ void rewriteGraph(ProblemOp problem, GraphChoices &choices, const FusionTarget &
   bool changed = widenExponents(problem, choices);
   for (FoldOp fold : llvm::to_vector(problem.getBody()->getOps<FoldOp>()))
     changed |= takeMeanFromMoments(fold, choices);
+  for (FoldOp fold : llvm::to_vector(problem.getBody()->getOps<FoldOp>()))
+    changed |= takeMomentsByParts(fold, choices, target.gpu);
   if (std::exchange(changed, false))
     simplifyGraph(problem);
 
@@ -424,6 +431,8 @@ void rewriteGraph(ProblemOp problem, GraphChoices &choices, const FusionTarget &
 
   for (FoldOp fold : llvm::to_vector(problem.getBody()->getOps<FoldOp>()))
     changed |= hoistSum(fold, choices, target.precision);
+  for (ContractOp contract : llvm::to_vector(problem.getBody()->getOps<ContractOp>()))
+    changed |= splitChannels(contract, choices, target.gpu);
   if (std::exchange(changed, false))
     simplifyGraph(problem);
 

@@ -32,7 +32,8 @@ int checkCommand(const ProblemArguments &arguments, const std::optional<Path> &s
   Trial verdict;
   try {
     Compiled compiled = problem.compiler->compile(problem.options, complete, std::nullopt, 3600);
-    verdict = checkSchedule(*problem.compiler, problem.options, compiled, devices.first(), demands);
+    verdict = checkSchedule(*problem.compiler, problem.options, compiled, devices.first(), demands,
+                            kCheckSeconds * std::max(demands.effortSeconds / kEffortSeconds, 1.0));
   } catch (const AssemblyError &error) {
     verdict = {"compile_error", error.what()};
   }

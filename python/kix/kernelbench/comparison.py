@@ -50,10 +50,12 @@ def read_tensors(folder: Path, types: Mapping[str, Any]) -> Tensors:
 def simulate(
     problem: Path, ports: Tensors, options: Sequence[str] = (), precision: str = "fp32"
 ) -> Tensors:
-    """A Runner."""
+    """A Runner. It uses the tensor cores as a larger problem would."""
     with tempfile.TemporaryDirectory(prefix="kix-") as temporary:
         folder = Path(temporary)
-        options = [*options, f"--precision={precision}", f"--store={folder / 'no-winners'}"]
+        schedule = folder / "wanted.json"
+        schedule.write_text(json.dumps({"graph": {"*:tensor_cores": True}, "regions": {}}))
+        options = [*options, f"--precision={precision}", f"--schedule={schedule}"]
         run_tool("kix-opt", problem, "--emit=case", "-o", folder, *options)
         case = json.loads((folder / "case.json").read_text())
         buffers = case["buffers"]

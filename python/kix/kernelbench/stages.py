@@ -30,6 +30,8 @@ Result = dict[str, Any]
 _AMPLIFIED_ERROR = 3e-3
 # In elements: what the simulator checks in about a minute.
 _SCHEDULE_CHECK_BUDGET = 50_000_000
+# Enough for a matmul of 4096 cubed, whose one axis cannot shrink without shortening its sums.
+_SCHEDULE_CHECK_EFFORT = "80s"
 
 
 @dataclass(frozen=True)
@@ -91,10 +93,12 @@ def _estimate(problem: Problem) -> Result:
     times: Counter[str] = Counter()
     for launch in report["launches"]:
         times[launch["kernel"]] += launch["us"]
+    schedule = json.loads((problem.case / "schedule.json").read_text())
     result = {"us": report["us"], "launches": len(report["launches"])}
+    result["has_f16"] = any(x.get("arithmetic") == "f16" for x in schedule["regions"].values())
     for kernel, time in times.most_common(1):
         bounds = [x["bound"] for x in report["launches"] if x["kernel"] == kernel and "bound" in x]
-        family = _family_of(kernel, json.loads((problem.case / "schedule.json").read_text()))
+        family = _family_of(kernel, schedule)
         result |= {"kernel": kernel, "family": family, "bound": "".join(bounds[:1])}
         result["share"] = time / report["us"]
     work = run_tool("kix-opt", problem.full, "--kix-rewrite", "--kix-print-work", "-o", os.devnull)
@@ -139,7 +143,8 @@ def _check_schedule(problem: Problem) -> Result:
         if size.settings:
             file, caveats = problem.path("small", ".fixed.mlir"), [f"imported again at {size}"]
             file.write_text(import_file(ModelFile(problem.source, size.settings)).text)
-    text = run_tool("kix-tune", "check", file, schedule, "--device=sim", "--json")
+    effort = f"--effort={_SCHEDULE_CHECK_EFFORT}"
+    text = run_tool("kix-tune", "check", file, schedule, effort, "--device=sim", "--json")
     problem.path("reports", ".check.json").write_text(text)
     if (report := json.loads(text))["status"] != "passed":
         raise MismatchError(f"{report['status']}: {report['reason']}")

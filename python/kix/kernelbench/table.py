@@ -15,7 +15,8 @@ Row = dict[str, Any]
 # Bytes, FLOPs of convolutions and FLOPs of matmuls, in a microsecond on an H100 SXM.
 Work = Sequence[float]
 _FLOOR_RATES = (3e6, 400e6, 250e6)  # What good kernels sustain.
-_PEAK_RATES = (3.35e6, 989e6, 989e6 / 3)  # The data sheet's; an fp32 product is three in fp16.
+# The most that the card was measured at. An fp32 product is three in fp16.
+_PEAK_BYTES, _PEAK_TF32, _PEAK_F16 = 3.28e6, 490e6, 915e6
 _LAUNCH_US = 5
 _SLOWEST_ALLOWED = 0.8
 
@@ -93,7 +94,8 @@ def _speed_cells(estimate: Result, measured: Measured | None) -> Row:
         row["speedup"] = measured.eager_us / estimate["us"]
         if _loses_most_work(measured.work, done):
             row["flag"] = "rewritten"
-    row["peak_us"] = max(_times(done, _PEAK_RATES))
+    convolutions = _PEAK_F16 if estimate["has_f16"] else _PEAK_TF32
+    row["peak_us"] = max(_times(done, (_PEAK_BYTES, convolutions, _PEAK_F16 / 3)))
     return row | {"floor_us": _floor_us(done), "over_floor": estimate["us"] / _floor_us(done)}
 
 

@@ -111,7 +111,7 @@ kix.problem @update_that_reads_neighbours_is_staged version 1 {
 //       CHECK:   kix.fused update
 //       CHECK:     arith.addf
 kix.problem @update_waits_for_readers version 1 {
-  %x = kix.state "x" f32[4, 4]
+  %x = kix.state "x" f32[6, 6]
   %next = kix.elementwise add(%x, 1)
   kix.update %x to %next
   %y = kix.matmul(%x, %x)

@@ -68,8 +68,8 @@ kix.problem @not_a_maximum version 1 {
 // CHECK-LABEL: @not_where_both_operands_vary
 //       CHECK:   kix.contract {{.*}} : tensor<7x3x5xf32>
 kix.problem @not_where_both_operands_vary version 1 {
-  %a = kix.input f32[7, 3, 4]
-  %b = kix.input f32[7, 4, 5]
+  %a = kix.input f32[7, 3, 6]
+  %b = kix.input f32[7, 6, 5]
   %products = kix.matmul(%a, %b)
   %y = kix.reduction sum(%products, axes = 0)
   kix.output %y
@@ -78,8 +78,8 @@ kix.problem @not_where_both_operands_vary version 1 {
 // CHECK-LABEL: @not_with_a_weight_for_each_term
 //       CHECK:   kix.contract {{.*}} : tensor<3x5xf32>
 kix.problem @not_with_a_weight_for_each_term version 1 {
-  %a = kix.input f32[3, 4]
-  %b = kix.input f32[4, 5]
+  %a = kix.input f32[3, 6]
+  %b = kix.input f32[6, 5]
   %weights = kix.input f32[5]
   %products = kix.matmul(%a, %b)
   %weighted = kix.elementwise mul(%products, %weights)
@@ -130,8 +130,8 @@ kix.problem @not_past_a_scale_along_the_sum version 1 {
 // CHECK-LABEL: @long_sum_is_multiplied_as_a_matmul_is
 //       CHECK:   kix.contract matmul {{.*}} : tensor<2x5xf32>
 kix.problem @long_sum_is_multiplied_as_a_matmul_is version 1 {
-  %x = kix.input f32[2, 3, 30]
-  %w = kix.input f32[5, 3, 1]
+  %x = kix.input f32[2, 6, 30]
+  %w = kix.input f32[5, 6, 1]
   %mixed = kix.conv(%x, %w)
   %y = kix.reduction sum(%mixed, axes = 2)
   kix.output %y

@@ -31,8 +31,14 @@ inline Problem headline(const std::string &name) {
   return Problem::load("problems/" + name + ".mlir");
 }
 
-inline testing::AssertionResult isRight(const Problem &problem, const CompileOptions &options = {},
-                                        const Schedule &schedule = {}) {
+/// Products as small as a test's would use none by default.
+inline Schedule onTensorCores(Schedule schedule = {}) {
+  schedule.graph.emplace("*:tensor_cores", true);
+  return schedule;
+}
+
+inline testing::AssertionResult
+isRightAsGiven(const Problem &problem, const CompileOptions &options, const Schedule &schedule) {
   Compiled compiled = problem.compile(options, schedule);
   ref::CheckResult result = ref::check(problem.graph(options.axes), compiled.program,
                                        *openDevice("sim"), options.precision);
@@ -47,10 +53,20 @@ inline testing::AssertionResult isRight(const Problem &problem, const CompileOpt
          << toJson(compiled.schedule);
 }
 
+/// On the tensor cores unless the schedule says otherwise, and without a schedule by default too.
+inline testing::AssertionResult isRight(const Problem &problem, const CompileOptions &options = {},
+                                        const Schedule &schedule = {}) {
+  testing::AssertionResult result = isRightAsGiven(problem, options, onTensorCores(schedule));
+  if (result && schedule == Schedule{} &&
+      problem.complete(options, {}) != problem.complete(options, onTensorCores()))
+    return isRightAsGiven(problem, options, schedule);
+  return result;
+}
+
 /// Gives each of `knobs` to every region that has it.
 inline Schedule withKnobs(const Problem &problem, const CompileOptions &options,
                           const Knobs &knobs) {
-  Schedule schedule = problem.complete(options, {});
+  Schedule schedule = problem.complete(options, onTensorCores());
   for (auto &[key, own] : schedule.regions)
     for (const auto &[name, value] : knobs)
       if (own.contains(name))
@@ -60,8 +76,8 @@ inline Schedule withKnobs(const Problem &problem, const CompileOptions &options,
 
 /// Gives `value` to every graph choice of one kind.
 inline Schedule withChoices(const Problem &problem, const std::string &kind, const Json &value) {
-  Schedule schedule;
-  for (const auto &[name, made] : problem.complete({}, {}).graph)
+  Schedule schedule = onTensorCores();
+  for (const auto &[name, made] : problem.complete({}, schedule).graph)
     if (name.ends_with(":" + kind))
       schedule.graph[name] = value;
   return schedule;

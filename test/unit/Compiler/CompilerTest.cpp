@@ -30,7 +30,7 @@ TEST(Compiler, GraphChoicesKeepResults) {
   for (const Problem &problem : problemsIn("compiler/fusion.mlir"))
     for (const auto &[kind, value] : choices)
       if (Schedule schedule = withChoices(problem, kind, value);
-          problem.complete({}, schedule) != problem.complete({}, {}))
+          problem.complete({}, schedule) != problem.complete({}, onTensorCores()))
         EXPECT_TRUE(isRight(problem, {}, schedule));
 }
 
@@ -56,7 +56,7 @@ TEST(Compiler, FoldsInPartsKeepResults) {
 TEST(Compiler, RecomputedProductsKeepResults) {
   Problem problem = headline("netvlad_ghost");
   CompileOptions options{{{"batch_size", 9}, {"feature_size", 24}}};
-  Schedule schedule{{{"3.batch_norm.fold:recompute", true}}, {}};
+  Schedule schedule = onTensorCores({{{"3.batch_norm.fold:recompute", true}}, {}});
   EXPECT_THAT(keysOf(problem.complete(options, schedule)), HasSubstr("1.matmul.again.folds"));
   EXPECT_TRUE(isRight(problem, options, schedule));
 }

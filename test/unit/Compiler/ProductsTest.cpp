@@ -18,7 +18,7 @@ void expectRight(const Problem &problem, const Trial &trial, const std::string &
   CompileOptions options{trial.axes, trial.precision};
   options.gpu.sms = 3;
   Schedule schedule;
-  for (const auto &[key, own] : problem.complete(options, {}).regions)
+  for (const auto &[key, own] : problem.complete(options, onTensorCores()).regions)
     for (const auto &[name, value] : trial.knobs)
       if (own.contains(name) && key.ends_with(keyEnd))
         schedule.regions[key][name] = value;
@@ -97,8 +97,8 @@ TEST(Contraction, FoldsAWholeMatrixInAClusterOrWithRaggedColumns) {
             {"num_clusters", clusters}};
   };
   Problem problem = headline("netvlad_ghost");
-  EXPECT_THAT(problem.tileIr({axes(520, 32)}, {}), HasSubstr("tile.exchange"));
-  EXPECT_THAT(problem.tileIr({axes(512, 32)}, {}), Not(HasSubstr("tile.exchange")));
+  EXPECT_THAT(problem.tileIr({axes(520, 32)}, onTensorCores()), HasSubstr("tile.exchange"));
+  EXPECT_THAT(problem.tileIr({axes(512, 32)}, onTensorCores()), Not(HasSubstr("tile.exchange")));
   for (const Axes &shape : {axes(520, 32), axes(288, 35), axes(160, 30), axes(132, 7)})
     expectRight(problem, {shape, Precision::Eager, {}});
 
@@ -132,9 +132,9 @@ TEST(Chain, AValueThatIsNotFiniteSpoilsOnlyItsColumn) {
     for (Precision precision : {Precision::Eager, Precision::Tf32}) {
       CompileOptions options{axes, precision};
       options.gpu.sms = 3;
-      Program program = problem.compile(options, {}).program;
+      Program program = problem.compile(options, onTensorCores()).program;
       if (precision == Precision::Eager)
-        EXPECT_EQ(program.ptx.find("pack_values") == std::string::npos, !axes.empty());
+        EXPECT_EQ(problem.tileIr(options, onTensorCores()).find("pack_values") == std::string::npos, !axes.empty());
       ref::CheckResult result =
           ref::Checker(graph, precision).check(program, *openDevice("sim"), check);
       EXPECT_TRUE(result.passed()) << problem.name() << ": " << result.summary();

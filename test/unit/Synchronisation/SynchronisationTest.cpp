@@ -199,7 +199,8 @@ TEST_P(Synchronisation, IsNeededOrHasARule) {
   // Few SMs, so that a persistent CTA takes several tiles.
   options.gpu.sms = 2;
   Problem problem = Problem::load(concat("problems/", subject.problem, ".mlir"));
-  Trials trials(problem.compile(options, {}).program, findGpu("h100-sxm"));
+  Trials trials(problem.compile(options, {{{"*:tensor_cores", true}}, {}}).program,
+                findGpu("h100-sxm"));
 
   std::map<std::string, int> verdicts;
   std::map<std::pair<Kernel *, Op>, std::vector<Site>> unexplained;

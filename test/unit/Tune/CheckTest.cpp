@@ -1,6 +1,7 @@
 #include "kix/Tune/Check.h"
 
 #include "Fakes.h"
+#include "kix/Sim/Run.h"
 
 #include <gmock/gmock.h>
 
@@ -107,10 +108,27 @@ TEST_F(ScheduleCheck, AContractionThatIsTooLongIsShortenedWithACaveat) {
   EXPECT_THAT(summarize(verdict.details).back(), HasSubstr("too long to simulate in full"));
 }
 
-TEST_F(ScheduleCheck, AFormThatNeverExecutedBringsAThirdCheckAndThenACaveat) {
+TEST_F(ScheduleCheck, AFormThatNeverExecutedBringsMoreChecksAndThenACaveat) {
   world.editCheck = [](const CheckRequest &, TrialResult &result) { result.executedForms = {}; };
-  EXPECT_THAT(run(), ElementsAre("structure", "arithmetic", "coverage"));
+  EXPECT_THAT(run(), ElementsAre("structure", "arithmetic", "coverage", "coverage"));
   EXPECT_EQ(summarize(verdict.details).back(), "caveat: no check executed add.f32");
+}
+
+TEST_F(ScheduleCheck, AFormOfLargeSizesIsSoughtAsFarAsTheEffortAllows) {
+  world.editCheck = [](const CheckRequest &request, TrialResult &result) {
+    result.executedForms = sim::instructionForms(request.program);
+  };
+  compiler.rowsThatMultiply = 30000;
+  EXPECT_THAT(run(), ElementsAre("structure", "arithmetic", "coverage", "coverage"));
+  EXPECT_EQ(axesOf(3).at("rows"), 32769);
+  EXPECT_FALSE(verdict.details.contains("caveats"));
+
+  compiler.rowsThatMultiply = compiler.defaults["rows"] = 1 << 24;
+  run();
+  EXPECT_EQ(summarize(verdict.details).back(), "caveat: no check executed mul.f32");
+  demands.effortSeconds = 1000;
+  run();
+  EXPECT_FALSE(verdict.details.contains("caveats"));
 }
 
 TEST_F(ScheduleCheck, ARecurrenceIsAlsoCheckedOnAShortSequence) {

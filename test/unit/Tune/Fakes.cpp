@@ -132,6 +132,8 @@ SearchSpace FakeCompiler::searchSpace(const CompileOptions &options, const Sched
 Compiled FakeCompiler::compile(const CompileOptions &options, const Schedule &partial,
                                const std::optional<std::string> &region, double seconds) {
   Compiled result{{.ptx = kPtx}, complete(options, partial)};
+  if (std::string &ptx = result.program.ptx; graph(options.axes).axes["rows"] >= rowsThatMultiply)
+    ptx.insert(ptx.find("ret;"), "mul.f32 %f, %f, %f;\n");
   Schedule part = result.schedule;
   std::erase_if(part.regions, [&](const auto &entry) { return region && entry.first != *region; });
   {

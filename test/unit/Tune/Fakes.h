@@ -34,6 +34,8 @@ public:
   bool ignoresStages = false;
   /// Regions with a larger tile spill.
   int largestTile = 1024;
+  /// From this many rows on, the program has a `mul.f32`.
+  int64_t rowsThatMultiply = INT64_MAX;
   /// Each may throw.
   std::function<void(const CompileOptions &)> onComplete;
   std::function<void(const Schedule &, double seconds)> onCompile;

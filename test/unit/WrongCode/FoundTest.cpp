@@ -23,8 +23,9 @@ TEST(Found, AreAllRight) {
       options.gpu.sms = sms;
       options.gpu.clusterGroups = {sms};
     }
-    Program program =
-        problem.compile(options, scheduleFromJson(setting.at("schedule"), file)).program;
+    Schedule schedule = scheduleFromJson(setting.at("schedule"), file);
+    schedule.graph.emplace("*:tensor_cores", true);
+    Program program = problem.compile(options, schedule).program;
     ref::CheckResult result =
         ref::check(problem.graph({}), program, *openDevice("sim"), options.precision);
     EXPECT_TRUE(result.passed()) << result.summary();
@@ -48,7 +49,8 @@ TEST(Found, ThreeBf16ProductsAreRejectedWhereANormAmplifiesTheirError) {
     return ref::check(problem.graph({}), program, *openDevice("sim"), Precision::Fp32).passed();
   };
   EXPECT_TRUE(passes({}));
-  EXPECT_FALSE(passes({{}, {{"0.attention.contract2.chain", {{"arithmetic", "bf16x3"}}}}}));
+  EXPECT_FALSE(passes(
+      {{{"*:tensor_cores", true}}, {{"0.attention.contract2.chain", {{"arithmetic", "bf16x3"}}}}}));
 }
 
 } // namespace

@@ -114,9 +114,11 @@ def Kix_ContractOp : Kix_CoreOp<"contract"> {
     Fusion may give the second contraction of a chain `softmax = "nan"` or `"zero"`. The operand that
     reads the first is then a `math.exp`, perhaps rounded, and the result is divided by the sum of
     those exponentials. The value says what a row gives whose exponentials are all zero.
+
+    Fusion sets `on_cuda_cores` where it expects no tensor cores to be used. That changes no value.
   }];
   let arguments = (ins Kix_ProductClass:$product_class, DenseI64ArrayAttr:$extents,
-                       OptionalAttr<StrAttr>:$origin);
+                       OptionalAttr<StrAttr>:$origin, UnitAttr:$on_cuda_cores);
   let results = (outs StaticShapeTensorOf<[F32]>:$result);
   let regions = (region SizedRegion<1>:$lhs, SizedRegion<1>:$rhs);
   let assemblyFormat =

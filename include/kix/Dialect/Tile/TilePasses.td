@@ -14,6 +14,14 @@ def MergePreparations : Pass<"tile-merge-preparations", "::mlir::ModuleOp"> {
   }];
 }
 
+def MergeNeighbours : Pass<"tile-merge-neighbours", "::mlir::ModuleOp"> {
+  let summary = "Runs small kernels that follow each other as one launch, if they are independent";
+  let description = [{
+    They must have no roles and equal numbers of warps, and none may store to a buffer that another
+    touches. Examples are the kernels that pack attention's queries, keys and values.
+  }];
+}
+
 def SplitArithmetic : Pass<"tile-split-arithmetic", "::mlir::ModuleOp"> {
   let summary = "Expands splits into roundings, and products into dots";
   let description = [{

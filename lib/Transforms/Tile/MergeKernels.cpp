@@ -1,3 +1,4 @@
+// Passes that make small kernels branches of one, which spares their launches.
 #include "kix/Transforms/TilePasses.h"
 
 #include "mlir/Dialect/Arith/IR/Arith.h"
@@ -7,6 +8,7 @@ using namespace mlir;
 
 namespace kix::tile {
 
+#define GEN_PASS_DEF_MERGENEIGHBOURS
 #define GEN_PASS_DEF_MERGEPREPARATIONS
 #include "kix/Dialect/Tile/TilePasses.h.inc"
 
@@ -18,44 +20,55 @@ constexpr size_t kMostBuffers = 256;
 constexpr int64_t kMostExchangedBytes = int64_t(40) * 1024;
 /// A larger result is better made just before its reader, which then finds it in L2.
 constexpr int64_t kMostStoredBytes = int64_t(24) << 20;
+/// A larger kernel fills the card, and would lose more by the other's registers than by a launch.
+constexpr uint64_t kMostWarpsOfANeighbour = 4096;
 
-struct Preparation {
+/// A kernel that any CTA can run, as a branch of another.
+struct Branch {
   KernelOp kernel;
-  DenseSet<Attribute> buffers;
+  DenseSet<Attribute> loaded;
+  DenseSet<Attribute> stored;
   /// What it passes through shared memory. Exchanges of one kind share it.
   DenseMap<std::pair<Type, Type>, int64_t> exchanges;
-};
 
-std::optional<Preparation> matchPreparation(KernelOp kernel, const SymbolTable &symbols,
-                                            const DenseSet<Attribute> &touched) {
-  if (kernel.getCtas() || kernel.getCluster() || kernel.getSteps() || kernel.getOccupancy())
-    return std::nullopt;
-  Preparation preparation;
-  preparation.kernel = kernel;
-  int64_t storedBytes = 0;
-  WalkResult walk = kernel.walk([&](Operation *op) {
-    if (isa<ConvertOp>(op)) {
-      auto type = cast<RankedTensorType>(op->getResult(0).getType());
-      preparation.exchanges[{op->getOperand(0).getType(), type}] =
-          type.getNumElements() * bytesOf(type.getElementType());
-    }
-    auto name = op->getAttrOfType<FlatSymbolRefAttr>("buffer");
-    if (!name)
-      return isa<RoleOp, RingOp, ExchangeOp, SendOp>(op) ? WalkResult::interrupt()
-                                                         : WalkResult::advance();
-    auto buffer = symbols.lookup<BufferOp>(name.getAttr());
-    if (preparation.buffers.insert(name).second && isa<StoreOp>(op))
+  static std::optional<Branch> of(KernelOp kernel) {
+    if (kernel.getCtas() || kernel.getCluster() || kernel.getSteps() || kernel.getOccupancy())
+      return std::nullopt;
+    Branch branch;
+    branch.kernel = kernel;
+    WalkResult walk = kernel.walk([&](Operation *op) {
+      if (isa<ConvertOp>(op)) {
+        auto type = cast<RankedTensorType>(op->getResult(0).getType());
+        branch.exchanges[{op->getOperand(0).getType(), type}] =
+            type.getNumElements() * bytesOf(type.getElementType());
+      }
+      auto name = op->getAttrOfType<FlatSymbolRefAttr>("buffer");
+      if (isa<RoleOp, RingOp, ExchangeOp, SendOp>(op) || (name && !isa<LoadOp, StoreOp>(op)))
+        return WalkResult::interrupt();
+      if (name)
+        (isa<LoadOp>(op) ? branch.loaded : branch.stored).insert(name);
+      return WalkResult::advance();
+    });
+    return walk.wasInterrupted() ? std::nullopt : std::optional(branch);
+  }
+
+  bool isPreparation(const SymbolTable &symbols, const DenseSet<Attribute> &touched) const {
+    auto bufferOf = [&](Attribute name) {
+      return symbols.lookup<BufferOp>(cast<FlatSymbolRefAttr>(name).getAttr());
+    };
+    int64_t storedBytes = 0;
+    for (Attribute name : stored) {
+      BufferOp buffer = bufferOf(name);
+      if (buffer.getRole() != BufferRole::Scratch || touched.contains(name))
+        return false;
       storedBytes +=
           ShapedType::getNumElements(buffer.getShape()) * bytesOf(buffer.getElementType());
-    bool isFree = isa<LoadOp>(op) ? buffer.getRole() == BufferRole::Parameter
-                                  : isa<StoreOp>(op) && buffer.getRole() == BufferRole::Scratch &&
-                                        !touched.contains(name);
-    return isFree ? WalkResult::advance() : WalkResult::interrupt();
-  });
-  if (walk.wasInterrupted() || storedBytes > kMostStoredBytes)
-    return std::nullopt;
-  return preparation;
-}
+    }
+    return storedBytes <= kMostStoredBytes && llvm::all_of(loaded, [&](Attribute name) {
+             return bufferOf(name).getRole() == BufferRole::Parameter;
+           });
+  }
+};
 
 /// Finds the job's kernel by halving.
 void emitBranches(ImplicitLocOpBuilder &builder, ArrayRef<KernelOp> kernels, Value job,
@@ -89,11 +102,20 @@ void emitBranches(ImplicitLocOpBuilder &builder, ArrayRef<KernelOp> kernels, Val
 /// Kernels that will be one.
 struct Merger {
   SmallVector<KernelOp> kernels;
-  size_t buffers = 0;
+  DenseSet<Attribute> loaded;
+  DenseSet<Attribute> stored;
   uint64_t jobs = 0;
   DenseMap<std::pair<Type, Type>, int64_t> exchanges;
 
-  bool add(Preparation &next) {
+  bool isIndependentOf(const Branch &next) const {
+    auto meet = [](const DenseSet<Attribute> &some, const DenseSet<Attribute> &others) {
+      return llvm::any_of(some, [&](Attribute name) { return others.contains(name); });
+    };
+    return !meet(next.loaded, stored) && !meet(next.stored, loaded) && !meet(next.stored, stored);
+  }
+
+  bool add(Branch &next) {
+    size_t buffers = loaded.size() + stored.size() + next.loaded.size() + next.stored.size();
     int64_t exchanged = 0;
     auto all = exchanges;
     all.insert_range(next.exchanges);
@@ -101,10 +123,11 @@ struct Merger {
       exchanged += bytes;
     if (!kernels.empty() &&
         (kernels[0].getWarps() != next.kernel.getWarps() || exchanged > kMostExchangedBytes ||
-         buffers + next.buffers.size() > kMostBuffers || jobs + next.kernel.getJobs() > INT32_MAX))
+         buffers > kMostBuffers || jobs + next.kernel.getJobs() > INT32_MAX))
       return false;
     kernels.push_back(next.kernel);
-    buffers += next.buffers.size();
+    loaded.insert_range(next.loaded);
+    stored.insert_range(next.stored);
     jobs += next.kernel.getJobs();
     exchanges = std::move(all);
     return true;
@@ -128,7 +151,8 @@ struct MergePreparationsPass : impl::MergePreparationsBase<MergePreparationsPass
     DenseSet<Attribute> touched;
     std::vector<Merger> mergers;
     for (KernelOp kernel : kernels) {
-      if (std::optional<Preparation> next = matchPreparation(kernel, symbols, touched))
+      if (std::optional<Branch> next = Branch::of(kernel);
+          next && next->isPreparation(symbols, touched))
         if (llvm::none_of(mergers, [&](Merger &merger) { return merger.add(*next); }))
           mergers.emplace_back().add(*next);
       kernel.walk([&](Operation *op) {
@@ -142,6 +166,26 @@ struct MergePreparationsPass : impl::MergePreparationsBase<MergePreparationsPass
     for (Merger &merger : mergers)
       for (KernelOp kernel : merger.kernels)
         kernel.erase();
+  }
+};
+
+struct MergeNeighboursPass : impl::MergeNeighboursBase<MergeNeighboursPass> {
+  void runOnOperation() override {
+    std::vector<Merger> mergers(1);
+    for (KernelOp kernel : getOperation().getOps<KernelOp>()) {
+      std::optional<Branch> next = Branch::of(kernel);
+      if (!next || kernel.getJobs() * kernel.getWarps() > kMostWarpsOfANeighbour) {
+        mergers.emplace_back();
+      } else if (!mergers.back().isIndependentOf(*next) || !mergers.back().add(*next)) {
+        mergers.emplace_back().add(*next);
+      }
+    }
+    std::erase_if(mergers, [](const Merger &merger) { return merger.kernels.size() < 2; });
+    for (Merger &merger : mergers) {
+      merger.emitBefore(merger.kernels[0]);
+      for (KernelOp kernel : merger.kernels)
+        kernel.erase();
+    }
   }
 };
 

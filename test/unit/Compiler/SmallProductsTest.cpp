@@ -1,0 +1,60 @@
+// What the compiler does where a product cannot fill the card.
+#include "Checks.h"
+
+namespace kix {
+namespace {
+
+using testing::HasSubstr;
+using testing::Not;
+
+constexpr const char *kFile = "compiler/small-products.mlir";
+
+Schedule forEveryOp(const std::string &kind, const Json &value) {
+  return {{{"*:" + kind, value}}, {}};
+}
+
+TEST(SmallProducts, AreRightByDefault) {
+  for (const Problem &problem : problemsIn(kFile))
+    EXPECT_TRUE(isRight(problem));
+}
+
+TEST(SmallProducts, ASplitConvolutionIsRightInAnyNumberOfGroups) {
+  EXPECT_EQ(problemIn(kFile, "few_positions").complete({}, {}).graph.at("2.conv:split"), 3);
+  for (const Problem &problem : problemsIn(kFile))
+    for (int groups : {2, 6, 16})
+      EXPECT_TRUE(isRight(problem, {}, forEveryOp("split", groups)));
+}
+
+TEST(SmallProducts, LayersTakeALaunchEachAndIndependentOnesShareIt) {
+  Problem problem = problemIn(kFile, "heads");
+  Program program = problem.compile({}, {}).program;
+  EXPECT_THAT(program.ptx, Not(HasSubstr("wgmma")));
+  EXPECT_EQ(program.launches.size(), 2);
+}
+
+TEST(SmallProducts, AnOpsOwnChoiceGoesBeforeThatForEveryOp) {
+  Schedule schedule = forEveryOp("tensor_cores", true);
+  schedule.graph["1.linear:tensor_cores"] = false;
+  Schedule complete = problemIn(kFile, "heads").complete({}, schedule);
+  EXPECT_EQ(complete.regions.at("0.linear").at("family"), "contraction");
+  EXPECT_EQ(complete.regions.at("1.linear").at("family"), "reduce");
+  EXPECT_FALSE(complete.graph.contains("*:tensor_cores"));
+}
+
+TEST(Concatenations, ShareTheMomentsAndTheCopiesOfTheirParts) {
+  Problem problem = problemIn(kFile, "dense_norms");
+  Schedule schedule = forEveryOp("by_parts", true);
+  EXPECT_TRUE(isRight(problem, {}, schedule));
+  schedule.graph["*:parts"] = false;
+  auto regionsWith = [&](const char *word) {
+    return std::ranges::count_if(problem.complete({}, schedule).regions, [&](const auto &region) {
+      return region.first.find(word) != std::string::npos;
+    });
+  };
+  EXPECT_EQ(regionsWith(".fold.part"), 3) << "one each for x, a and b";
+  EXPECT_LE(regionsWith("cat.map.part1"), 1) << "x is copied once";
+  EXPECT_TRUE(isRight(problem, {}, schedule));
+}
+
+} // namespace
+} // namespace kix
