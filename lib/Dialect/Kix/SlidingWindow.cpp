@@ -11,6 +11,8 @@ constexpr int64_t kMostTapsInRow = 256;
 /// Past these, a grouped convolution is faster on the tensor cores.
 constexpr int64_t kMostSharingResults = 8;
 constexpr int64_t kMostGroupTaps = 128;
+/// The same for a convolution of one channel, as of a grey image.
+constexpr int64_t kMostPlainTaps = 32;
 /// A fold along one row is as fast from L1 up to this many taps.
 constexpr int64_t kMostCachedTaps = 32;
 /// Dilation may stage this many rows for each one that a window reads.
@@ -134,7 +136,15 @@ bool SlidingWindow::paysToStage() const {
     return false;
   if (isa<FoldOp>(read->getParentOp()))
     return rows > 1 || last.taps > kMostCachedTaps;
-  return hasGroups && sharing <= kMostSharingResults && taps() <= kMostGroupTaps;
+  bool hasOneChannel = axes.front().result.has_value();
+  return sharing <= kMostSharingResults && taps() <= (hasGroups       ? kMostGroupTaps
+                                                      : hasOneChannel ? kMostPlainTaps
+                                                                      : 0);
+}
+
+bool SlidingWindow::suits(Operation *coreOp) {
+  std::optional<SlidingWindow> window = of(coreOp);
+  return window && window->paysToStage();
 }
 
 Value SlidingWindow::elementValue() const {

@@ -393,7 +393,9 @@ private:
 
   /// In a fixed order, so that results repeat.
   void addSplitSums() {
-    int64_t width = balancedColumns(plan.columns.size(), kAddedColumns);
+    // Half the columns leave registers for twice the splits, and so halve the round trips.
+    int64_t narrowing = plan.splits > kAddedAtOnce ? 2 : 1;
+    int64_t width = balancedColumns(plan.columns.size(), kAddedColumns / narrowing);
     SmallVector<int64_t> jobs{1,
                               plan.batch.size(),
                               plan.otherRows.size(),
@@ -403,7 +405,7 @@ private:
     program.addKernel("add", productOf(jobs), tile::kWarpgroupWarps);
     placeJob(jobs, kWarpgroupRows, width);
     RankedTensorType type = accumulatorType(b, kWarpgroupRows, width, tile::kWarpgroupWarps);
-    int64_t trips = ceilDiv(plan.splits, kAddedAtOnce);
+    int64_t trips = ceilDiv(plan.splits, kAddedAtOnce * narrowing);
     int64_t atOnce = ceilDiv(plan.splits, trips);
     Value sums = emitLoop(b, trips, zeroTile(b, type), [&](Value trip, ValueRange carried) {
                    ElementEmitter emitter(program, {type, {}, {job, trip}});

@@ -18,6 +18,7 @@ constexpr int64_t kJobsPerSm = 4;
 constexpr int64_t kMostCtas = 8;
 constexpr int64_t kFewTrips = 4;
 constexpr int64_t kWidestVectorBytes = 16;
+constexpr int64_t kBytesQuicklyReadAgain = int64_t(2) << 20;
 
 int64_t productAlong(ArrayRef<int64_t> shape, ArrayRef<unsigned> dims) {
   return productOf(llvm::map_to_vector(dims, [&](unsigned dim) { return shape[dim]; }));
@@ -117,7 +118,13 @@ RowSpace RowSpace::of(const KernelRegion &region, const Workload &work) {
   }
   if (work.heavyAccesses().empty())
     return space;
-  sortByStride(space.keptDims, work.heavyAccesses()[0]);
+  const Access &heaviest = work.heavyAccesses()[0];
+  sortByStride(space.keptDims, heaviest);
+  // Rows that share a large operand lie side by side, so that one job reads it for all.
+  if (isa<ContractOp>(main) && heaviest.footprint > kBytesQuicklyReadAgain &&
+      llvm::is_contained(space.combinedDims, heaviest.fastestDim()))
+    std::ranges::sort(space.keptDims, {},
+                      [&](unsigned dim) { return std::pair(-heaviest.strides[dim], dim); });
   // A position within a row is the result of argmax, so there the order must stay.
   if (llvm::none_of(region.mainOps(), [](Operation *op) {
         auto fold = dyn_cast<FoldOp>(op);

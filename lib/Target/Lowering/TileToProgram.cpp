@@ -24,7 +24,7 @@ namespace {
 LogicalResult runTilePasses(ModuleOp module) {
   PassManager passes(module.getContext());
   passes.addPass(tile::createMergePreparations());
-  passes.addPass(tile::createMergeNeighbours());
+  passes.addPass(tile::createMergeIndependent());
   passes.addPass(tile::createSplitArithmetic());
   passes.addPass(tile::createPipelineDots());
   passes.addPass(tile::createPersist());

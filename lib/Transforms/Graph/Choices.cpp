@@ -13,8 +13,8 @@ constexpr StringLiteral kKeyWords[] = {
     "resident", "unit", "scale",  "unrolled", "output", "state", "updates", "stack",
     "folds",    "mean", "spread", "part",     "offset", "again", "rounded", "sum"};
 constexpr StringLiteral kFlags[] = {
-    "by_parts",  "chain",    "half", "hoist", "inline",       "join",  "moments", "parts",
-    "recompute", "resident", "rows", "stack", "tensor_cores", "whole", "widen",   "windows"};
+    "by_parts",  "chain",    "half", "hoist", "inline",       "join",  "merge", "moments", "parts",
+    "recompute", "resident", "rows", "stack", "tensor_cores", "whole", "widen", "windows"};
 
 } // namespace
 

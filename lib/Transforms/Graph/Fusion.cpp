@@ -272,8 +272,9 @@ private:
       demands = group.demands;
       demands.inParts.push_back(host->folds);
       fit = !foldsMore || canFoldInStages(fold, *host) ? fitOf(demands) : Fit::None;
+      bool pays = fit == Fit::Good || (fit == Fit::Poor && sparesDram(fold, group));
       if (!choices.flag(fold, "parts",
-                        fit == Fit::Good && !belongsInRows(fold) && !repeatsCostlyWork(fold, group),
+                        pays && !belongsInRows(fold) && !repeatsCostlyWork(fold, group),
                         fit == Fit::Good) ||
           fit == Fit::None)
         return false;
@@ -304,6 +305,13 @@ private:
       return elementsOf(read.getSource()) == productOf(iterationShapeOf(fold.getBody())) &&
              soleReaderOf(read.getSource()) != &fold.getBody();
     });
+  }
+
+  /// Whether a convolution's result, too large for L2, would not be stored at all.
+  bool sparesDram(FoldOp fold, const Group &group) const {
+    auto contract = cast<ContractOp>(group.ops[0]);
+    return contract.getProductClass() == ProductClass::Convolution && !termsAreKept(fold) &&
+           tensorBytesOf(contract) > target.gpu.l2Bytes;
   }
 
   /// A convolution evaluates its epilogue once for a fold's parts, and again for what it stores.

@@ -2,6 +2,7 @@
 
 #include "BodyBuilder.h"
 
+#include "kix/Dialect/Kix/SlidingWindow.h"
 #include "kix/Dialect/Kix/Windows.h"
 
 using namespace mlir;
@@ -93,7 +94,8 @@ bool exposeWindows(FoldOp fold, GraphChoices &choices) {
     // Without taps there may be no way to bring several planes into one tile.
     bool hasTaps = productOf(contract.getExtents().drop_front()) > 1;
     bool isSmall = llvm::all_of(fold.getExtents(), [](int64_t extent) { return extent <= 4; });
-    if (!choices.flag(fold, "windows", hasTaps && isSmall, /*isClose=*/isSmall))
+    bool pays = hasTaps && isSmall && !SlidingWindow::suits(contract);
+    if (!choices.flag(fold, "windows", pays, /*isClose=*/isSmall))
       return false;
     splitResult(contract, fold, read, *windows);
     return true;

@@ -6,6 +6,7 @@
 #include "Means.h"
 #include "Pools.h"
 #include "Recompute.h"
+#include "Siblings.h"
 #include "SmallProducts.h"
 
 #include "kix/Dialect/Kix/Combine.h"
@@ -297,7 +298,7 @@ bool paysToUnroll(Operation *op, int64_t terms) {
   std::optional<Access> access = heaviestRead(op);
   if (terms <= kFewTerms || !access)
     return terms <= 32;
-  if (std::optional<SlidingWindow> window = SlidingWindow::of(op); window && window->paysToStage())
+  if (SlidingWindow::suits(op))
     return false;
   // Neighbouring results must read neighbouring elements. Windows that overlap share their loads.
   int64_t stride = 0;
@@ -431,6 +432,7 @@ void rewriteGraph(ProblemOp problem, GraphChoices &choices, const FusionTarget &
 
   for (FoldOp fold : llvm::to_vector(problem.getBody()->getOps<FoldOp>()))
     changed |= hoistSum(fold, choices, target.precision);
+  changed |= mergeSiblings(problem, choices);
   for (ContractOp contract : llvm::to_vector(problem.getBody()->getOps<ContractOp>()))
     changed |= splitChannels(contract, choices, target.gpu);
   if (std::exchange(changed, false))

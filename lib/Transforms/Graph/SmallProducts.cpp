@@ -11,10 +11,10 @@ namespace {
 
 /// What CUDA cores multiply while a packing kernel and a ring get under way: if both operands lie
 /// along the summation, and otherwise.
-constexpr int64_t kQuickProducts = 10'000'000;
+constexpr int64_t kQuickProducts = 15'000'000;
 constexpr int64_t kQuickStridedProducts = 2'500'000;
 /// With no more reuse than this, they keep up with memory at any size.
-constexpr int64_t kReuseBoundByMemory = 2;
+constexpr int64_t kReuseBoundByMemory = 4;
 
 /// A tile of this many results keeps the tensor cores busier than its loads.
 constexpr int64_t kResultsOfAJob = 4096;

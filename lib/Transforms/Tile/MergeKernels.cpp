@@ -1,14 +1,16 @@
 // Passes that make small kernels branches of one, which spares their launches.
-#include "kix/Transforms/TilePasses.h"
+#include "Footprint.h"
 
 #include "mlir/Dialect/Arith/IR/Arith.h"
 #include "mlir/Dialect/SCF/IR/SCF.h"
+
+#include <deque>
 
 using namespace mlir;
 
 namespace kix::tile {
 
-#define GEN_PASS_DEF_MERGENEIGHBOURS
+#define GEN_PASS_DEF_MERGEINDEPENDENT
 #define GEN_PASS_DEF_MERGEPREPARATIONS
 #include "kix/Dialect/Tile/TilePasses.h.inc"
 
@@ -21,13 +23,22 @@ constexpr int64_t kMostExchangedBytes = int64_t(40) * 1024;
 /// A larger result is better made just before its reader, which then finds it in L2.
 constexpr int64_t kMostStoredBytes = int64_t(24) << 20;
 /// A larger kernel fills the card, and would lose more by the other's registers than by a launch.
-constexpr uint64_t kMostWarpsOfANeighbour = 4096;
+constexpr uint64_t kMostWarpsOfASmallKernel = 4096;
+constexpr int64_t kMostBytesKeptWaiting = int64_t(256) * 1024;
+constexpr size_t kMostWaiting = 8;
+
+BufferOp bufferOf(Attribute name, const SymbolTable &symbols) {
+  return symbols.lookup<BufferOp>(cast<FlatSymbolRefAttr>(name).getAttr());
+}
+
+int64_t sizeOf(BufferOp buffer) {
+  return ShapedType::getNumElements(buffer.getShape()) * bytesOf(buffer.getElementType());
+}
 
 /// A kernel that any CTA can run, as a branch of another.
 struct Branch {
   KernelOp kernel;
-  DenseSet<Attribute> loaded;
-  DenseSet<Attribute> stored;
+  Footprint footprint;
   /// What it passes through shared memory. Exchanges of one kind share it.
   DenseMap<std::pair<Type, Type>, int64_t> exchanges;
 
@@ -36,6 +47,7 @@ struct Branch {
       return std::nullopt;
     Branch branch;
     branch.kernel = kernel;
+    branch.footprint = Footprint::of(kernel);
     WalkResult walk = kernel.walk([&](Operation *op) {
       if (isa<ConvertOp>(op)) {
         auto type = cast<RankedTensorType>(op->getResult(0).getType());
@@ -45,28 +57,30 @@ struct Branch {
       auto name = op->getAttrOfType<FlatSymbolRefAttr>("buffer");
       if (isa<RoleOp, RingOp, ExchangeOp, SendOp>(op) || (name && !isa<LoadOp, StoreOp>(op)))
         return WalkResult::interrupt();
-      if (name)
-        (isa<LoadOp>(op) ? branch.loaded : branch.stored).insert(name);
       return WalkResult::advance();
     });
     return walk.wasInterrupted() ? std::nullopt : std::optional(branch);
   }
 
   bool isPreparation(const SymbolTable &symbols, const DenseSet<Attribute> &touched) const {
-    auto bufferOf = [&](Attribute name) {
-      return symbols.lookup<BufferOp>(cast<FlatSymbolRefAttr>(name).getAttr());
-    };
     int64_t storedBytes = 0;
-    for (Attribute name : stored) {
-      BufferOp buffer = bufferOf(name);
+    for (Attribute name : llvm::make_first_range(footprint.stored)) {
+      BufferOp buffer = bufferOf(name, symbols);
       if (buffer.getRole() != BufferRole::Scratch || touched.contains(name))
         return false;
-      storedBytes +=
-          ShapedType::getNumElements(buffer.getShape()) * bytesOf(buffer.getElementType());
+      storedBytes += sizeOf(buffer);
     }
-    return storedBytes <= kMostStoredBytes && llvm::all_of(loaded, [&](Attribute name) {
-             return bufferOf(name).getRole() == BufferRole::Parameter;
+    return storedBytes <= kMostStoredBytes && llvm::all_of(footprint.loaded, [&](Attribute name) {
+             return bufferOf(name, symbols).getRole() == BufferRole::Parameter;
            });
+  }
+
+  /// Whether it can be put off at no cost in memory.
+  bool readsLittleScratch(const SymbolTable &symbols) const {
+    return llvm::all_of(footprint.loaded, [&](Attribute name) {
+      BufferOp buffer = bufferOf(name, symbols);
+      return buffer.getRole() != BufferRole::Scratch || sizeOf(buffer) <= kMostBytesKeptWaiting;
+    });
   }
 };
 
@@ -102,20 +116,12 @@ void emitBranches(ImplicitLocOpBuilder &builder, ArrayRef<KernelOp> kernels, Val
 /// Kernels that will be one.
 struct Merger {
   SmallVector<KernelOp> kernels;
-  DenseSet<Attribute> loaded;
-  DenseSet<Attribute> stored;
+  Footprint footprint;
   uint64_t jobs = 0;
   DenseMap<std::pair<Type, Type>, int64_t> exchanges;
 
-  bool isIndependentOf(const Branch &next) const {
-    auto meet = [](const DenseSet<Attribute> &some, const DenseSet<Attribute> &others) {
-      return llvm::any_of(some, [&](Attribute name) { return others.contains(name); });
-    };
-    return !meet(next.loaded, stored) && !meet(next.stored, loaded) && !meet(next.stored, stored);
-  }
-
   bool add(Branch &next) {
-    size_t buffers = loaded.size() + stored.size() + next.loaded.size() + next.stored.size();
+    size_t buffers = footprint.buffers() + next.footprint.buffers();
     int64_t exchanged = 0;
     auto all = exchanges;
     all.insert_range(next.exchanges);
@@ -126,8 +132,7 @@ struct Merger {
          buffers > kMostBuffers || jobs + next.kernel.getJobs() > INT32_MAX))
       return false;
     kernels.push_back(next.kernel);
-    loaded.insert_range(next.loaded);
-    stored.insert_range(next.stored);
+    footprint.add(next.footprint);
     jobs += next.kernel.getJobs();
     exchanges = std::move(all);
     return true;
@@ -169,20 +174,38 @@ struct MergePreparationsPass : impl::MergePreparationsBase<MergePreparationsPass
   }
 };
 
-struct MergeNeighboursPass : impl::MergeNeighboursBase<MergeNeighboursPass> {
+struct MergeIndependentPass : impl::MergeIndependentBase<MergeIndependentPass> {
   void runOnOperation() override {
-    std::vector<Merger> mergers(1);
+    SymbolTable symbols(getOperation());
+    std::deque<Merger> mergers;
+    // Those that no later kernel has needed yet, oldest first.
+    SmallVector<Merger *> open;
+    // One that holds on to a large buffer takes only the very next kernel.
+    Merger *impatient = nullptr;
     for (KernelOp kernel : getOperation().getOps<KernelOp>()) {
       std::optional<Branch> next = Branch::of(kernel);
-      if (!next || kernel.getJobs() * kernel.getWarps() > kMostWarpsOfANeighbour) {
-        mergers.emplace_back();
-      } else if (!mergers.back().isIndependentOf(*next) || !mergers.back().add(*next)) {
-        mergers.emplace_back().add(*next);
+      Footprint footprint = next ? next->footprint : Footprint::of(kernel);
+      llvm::erase_if(open,
+                     [&](Merger *merger) { return merger->footprint.conflictsWith(footprint); });
+      Merger *joined = nullptr;
+      if (next && kernel.getJobs() * kernel.getWarps() <= kMostWarpsOfASmallKernel) {
+        auto found =
+            llvm::find_if(llvm::reverse(open), [&](Merger *merger) { return merger->add(*next); });
+        joined = found != open.rend() ? *found : open.emplace_back(&mergers.emplace_back());
+        if (joined->kernels.empty())
+          joined->add(*next);
       }
+      if (impatient != joined)
+        llvm::erase(open, std::exchange(impatient, nullptr));
+      if (joined && !next->readsLittleScratch(symbols))
+        impatient = joined;
+      if (open.size() > kMostWaiting)
+        open.erase(open.begin());
     }
-    std::erase_if(mergers, [](const Merger &merger) { return merger.kernels.size() < 2; });
     for (Merger &merger : mergers) {
-      merger.emitBefore(merger.kernels[0]);
+      if (merger.kernels.size() < 2)
+        continue;
+      merger.emitBefore(merger.kernels.back());
       for (KernelOp kernel : merger.kernels)
         kernel.erase();
     }

@@ -27,14 +27,31 @@ TEST(SmallProducts, ASplitConvolutionIsRightInAnyNumberOfGroups) {
 
 TEST(SmallProducts, LayersTakeALaunchEachAndIndependentOnesShareIt) {
   Problem problem = problemIn(kFile, "heads");
-  Program program = problem.compile({}, {}).program;
+  Schedule apart = forEveryOp("merge", false);
+  Program program = problem.compile({}, apart).program;
   EXPECT_THAT(program.ptx, Not(HasSubstr("wgmma")));
   EXPECT_EQ(program.launches.size(), 2);
+  EXPECT_TRUE(isRightAsGiven(problem, {}, apart));
+
+  Problem steps = problemIn(kFile, "steps");
+  EXPECT_EQ(steps.compile({}, apart).program.launches.size(), 4);
+  EXPECT_TRUE(isRightAsGiven(steps, {}, apart));
+}
+
+TEST(SmallProducts, ThoseOfOneInputBecomeOne) {
+  Schedule schedule = problemIn(kFile, "narrow_modules").complete({}, {});
+  EXPECT_TRUE(schedule.regions.contains("0.conv"));
+  EXPECT_FALSE(schedule.regions.contains("1.conv") || schedule.regions.contains("3.conv"));
+}
+
+TEST(SmallProducts, AFewFiltersOfOneChannelAreWindows) {
+  EXPECT_EQ(problemIn(kFile, "grey_image").complete({}, {}).regions.at("0.conv").at("family"),
+            "window");
 }
 
 TEST(SmallProducts, AnOpsOwnChoiceGoesBeforeThatForEveryOp) {
   Schedule schedule = forEveryOp("tensor_cores", true);
-  schedule.graph["1.linear:tensor_cores"] = false;
+  schedule.graph["1.linear:tensor_cores"] = schedule.graph["*:merge"] = false;
   Schedule complete = problemIn(kFile, "heads").complete({}, schedule);
   EXPECT_EQ(complete.regions.at("0.linear").at("family"), "contraction");
   EXPECT_EQ(complete.regions.at("1.linear").at("family"), "reduce");

@@ -30,6 +30,9 @@ struct SlidingWindow {
   /// window that is not huge.
   static std::optional<SlidingWindow> of(mlir::Operation *coreOp);
 
+  /// Whether it is one, and pays to stage.
+  static bool suits(mlir::Operation *coreOp);
+
   int64_t taps() const;
   /// Whether windows overlap, and tensor cores would mostly multiply zeros.
   bool paysToStage() const;

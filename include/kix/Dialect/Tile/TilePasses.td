@@ -14,11 +14,12 @@ def MergePreparations : Pass<"tile-merge-preparations", "::mlir::ModuleOp"> {
   }];
 }
 
-def MergeNeighbours : Pass<"tile-merge-neighbours", "::mlir::ModuleOp"> {
-  let summary = "Runs small kernels that follow each other as one launch, if they are independent";
+def MergeIndependent : Pass<"tile-merge-independent", "::mlir::ModuleOp"> {
+  let summary = "Runs small kernels that do not depend on each other as one launch";
   let description = [{
-    They must have no roles and equal numbers of warps, and none may store to a buffer that another
-    touches. Examples are the kernels that pack attention's queries, keys and values.
+    They must have no roles and equal numbers of warps. The launch takes the place of the last, so no
+    kernel up to there may touch what an earlier one stores, or store what it loads. Examples are the
+    kernels that pack attention's queries, keys and values, and the output layers of a loop's steps.
   }];
 }
 
