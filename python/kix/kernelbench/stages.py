@@ -30,8 +30,6 @@ Result = dict[str, Any]
 _AMPLIFIED_ERROR = 3e-3
 # In elements: what the simulator checks in about a minute.
 _SCHEDULE_CHECK_BUDGET = 50_000_000
-# Enough for a matmul of 4096 cubed, whose one axis cannot shrink without shortening its sums.
-_SCHEDULE_CHECK_EFFORT = "80s"
 
 
 @dataclass(frozen=True)
@@ -143,8 +141,7 @@ def _check_schedule(problem: Problem) -> Result:
         if size.settings:
             file, caveats = problem.path("small", ".fixed.mlir"), [f"imported again at {size}"]
             file.write_text(import_file(ModelFile(problem.source, size.settings)).text)
-    effort = f"--effort={_SCHEDULE_CHECK_EFFORT}"
-    text = run_tool("kix-tune", "check", file, schedule, effort, "--device=sim", "--json")
+    text = run_tool("kix-tune", "check", file, schedule, "--device=sim", "--json")
     problem.path("reports", ".check.json").write_text(text)
     if (report := json.loads(text))["status"] != "passed":
         raise MismatchError(f"{report['status']}: {report['reason']}")
