@@ -24,6 +24,9 @@ constexpr int64_t kSeveralTiles = 400;
 constexpr int64_t kTwoLaps = 1536;
 /// A batch norm over fewer values amplifies rounding until a comparison says nothing.
 constexpr int64_t kLeastNormRow = 8;
+/// On fewer results the policy's error can be small by luck, so a step below this must save much.
+constexpr int64_t kEnoughResults = 128;
+constexpr double kShareAfterMuchSaved = 0.75;
 /// Two draws and a repeat.
 constexpr double kRunsInACheck = 3;
 
@@ -65,6 +68,15 @@ int64_t shortestNormRow(const Graph &graph) {
       if (const ref::Shape &shape = graph.tensors[op.operands[0]].shape; shape[1] > 0)
         shortest = std::min(shortest, ref::elementsOf(shape) / shape[1]);
   return shortest;
+}
+
+/// The elements of the smallest output, up to what is enough.
+int64_t fewestResults(const Graph &graph) {
+  int64_t fewest = kEnoughResults;
+  for (const Port &port : graph.ports)
+    if (port.role == Role::Output)
+      fewest = std::min(fewest, ref::elementsOf(graph.tensors[port.tensor].shape));
+  return fewest;
 }
 
 int64_t halve(int64_t value, bool innermost) {
@@ -148,11 +160,14 @@ void CheckPlanner::shrink(CompileOptions &reduced, Step step, bool accumulating,
   const Graph start = compiler.graph(reduced.axes);
   double cost = roughSeconds(start);
   const int64_t normRow = shortestNormRow(start);
+  int64_t results = fewestResults(start);
   auto costIfBetter = [&](const CompileOptions &smaller) -> std::optional<double> {
     try {
       Graph probe = compiler.graph(smaller.axes);
       double probeCost = roughSeconds(probe);
-      bool isBetter = probeCost < cost && shortestNormRow(probe) >= normRow && isLegal(smaller) &&
+      bool losesResults = fewestResults(probe) < results;
+      bool isBetter = probeCost < cost * (losesResults ? kShareAfterMuchSaved : 1) &&
+                      shortestNormRow(probe) >= normRow && isLegal(smaller) &&
                       (!keeps || keeps(smaller, probe));
       return isBetter ? std::optional(probeCost) : std::nullopt;
     } catch (const InputError &) {
@@ -176,6 +191,7 @@ void CheckPlanner::shrink(CompileOptions &reduced, Step step, bool accumulating,
     if (lowerCost) {
       reduced = smaller;
       cost = *lowerCost;
+      results = fewestResults(compiler.graph(reduced.axes));
     } else {
       open.erase(axis);
     }

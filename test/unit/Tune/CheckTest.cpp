@@ -101,6 +101,12 @@ TEST_F(ScheduleCheck, ABatchNormIsCheckedOnEnoughValues) {
   }
 }
 
+TEST_F(ScheduleCheck, AnOutputKeepsEnoughElementsWhereFewerWouldSaveLittle) {
+  compiler.fixedElements = 50'000'000;
+  run();
+  EXPECT_EQ(axesOf(1).at("batch") * axesOf(1).at("rows") * axesOf(1).at("columns"), 128);
+}
+
 TEST_F(ScheduleCheck, AContractionThatIsTooLongIsShortenedWithACaveat) {
   compiler.defaults["depth"] = int64_t{1} << 30;
   run();

@@ -94,7 +94,9 @@ Graph FakeCompiler::graph(const Axes &overrides) {
                    {dtype, {axes["batch"], axes["rows"], axes["columns"]}}};
   graph.ports = {{"input_1", Role::Input, 0}, {"w", Role::Parameter, 1}, {"out", Role::Output, 2}};
   graph.ops = {{"matmul", {0, 1}, {2}}};
-  if (normalizes) {
+  if (fixedElements > 0)
+    graph.tensors.push_back({dtype, {fixedElements}});
+  else if (normalizes) {
     graph.tensors.push_back({dtype, {axes["batch"], axes["columns"]}});
     graph.ops.push_back({"batch_norm", {3}, {3}, {{"training", true}}});
   }

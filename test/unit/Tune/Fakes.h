@@ -30,6 +30,8 @@ public:
   /// Whether a batch norm takes statistics over the batch alone.
   bool normalizes = false;
   bool recurrent = false;
+  /// Of a tensor that no axis changes.
+  int64_t fixedElements = 0;
   bool twinRegions = false;
   bool ignoresStages = false;
   /// Regions with a larger tile spill.
