@@ -14,6 +14,8 @@ constexpr double kStructureLengthSeconds = 4.0;
 constexpr double kArithmeticSeconds = 0.4;
 /// A search for instruction forms compiles many sizes, so it needs this much time to be left.
 constexpr double kSearchSeconds = 60;
+/// What those compiles take, for each launch of the program.
+constexpr double kSearchEffortOfALaunch = 0.3;
 /// A step of a recurrence costs the simulator far more than its arithmetic suggests.
 constexpr int64_t kStructureSequence = 48;
 constexpr int64_t kShortSequence = 3;
@@ -299,6 +301,8 @@ std::set<std::string> CheckPlanner::formsAmong(const std::set<std::string> &form
 }
 
 std::optional<PlannedCheck> CheckPlanner::containing(const std::set<std::string> &forms) const {
+  if (kSearchEffortOfALaunch * static_cast<double>(full.program.launches.size()) > effortSeconds)
+    return std::nullopt;
   // Fewer SMs keep a long loop at a smaller size, but tiles that fill a wave need the real number.
   for (CompileOptions reduced : {withFewerSms(), withLongNormRows()}) {
     std::set<std::string> held = formsAmong(forms, reduced);
