@@ -28,13 +28,15 @@ bool isRunningSum(Operation *op) {
          prefix.getType().getElementType().isF32();
 }
 
-/// Finds the running sums whose rounding shows in a scalar.
+/// What an exponent is made of.
 class Sources {
 public:
-  ArrayRef<Operation *> of(Value scalar) {
-    visit(scalar, kMostMapsBetween);
-    return sums.getArrayRef();
-  }
+  explicit Sources(math::ExpOp exp) { visit(exp.getOperand(), kMostMapsBetween); }
+
+  /// The running sums whose rounding shows in it.
+  llvm::SmallSetVector<Operation *, 4> sums;
+  /// As in a softmax, which relies on the greatest exponent cancelling exactly.
+  bool hasMaximum = false;
 
 private:
   void visit(Value scalar, int maps) {
@@ -48,12 +50,13 @@ private:
     Operation *producer = read ? read.getSource().getDefiningOp() : nullptr;
     if (producer && isRunningSum(producer))
       sums.insert(producer);
+    if (auto fold = dyn_cast_or_null<FoldOp>(producer))
+      hasMaximum |= fold.getCombiner() == Combiner::Max;
     if (producer && (isRunningSum(producer) || isa<MapOp>(producer)) && maps > 0)
       visit(emittedValues(producer->getRegion(0))[0], maps - 1);
   }
 
   DenseSet<Value> seen;
-  llvm::SmallSetVector<Operation *, 4> sums;
 };
 
 /// Rebuilds one body with the widened sums.
@@ -75,7 +78,7 @@ public:
     IRMapping copies;
     for (Operation *op : llvm::to_vector(llvm::make_pointer_range(block))) {
       Value value;
-      if (isa<math::ExpOp>(op))
+      if (auto exp = dyn_cast<math::ExpOp>(op); exp && !Sources(exp).hasMaximum)
         if (Value exponent = wide(copies.lookupOrDefault(op->getOperand(0)), kMostMapsBetween))
           value = exponential(exponent);
       if (!value && llvm::any_of(op->getOperands(), [&](Value v) { return copies.contains(v); }))
@@ -171,9 +174,8 @@ bool widenExponents(ProblemOp problem, GraphChoices &choices) {
   DenseSet<Operation *> exponents;
   llvm::SmallSetVector<Region *, 4> readers;
   problem.walk([&](math::ExpOp exp) {
-    Sources sources;
-    for (Operation *sum : sources.of(exp.getOperand())) {
-      exponents.insert(sum);
+    if (Sources sources(exp); !sources.sums.empty() && !sources.hasMaximum) {
+      exponents.insert_range(sources.sums);
       readers.insert(exp->getParentRegion());
     }
   });

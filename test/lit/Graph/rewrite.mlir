@@ -185,3 +185,13 @@ kix.problem @a_tiny_matrix_needs_no_tensor_cores version 1 {
   %y = kix.matmul(%mix, %x)
   kix.output %y
 }
+
+// CHECK-LABEL: @a_softmax_of_sums_stays_in_f32
+//   CHECK-NOT:   f64
+//       CHECK:   kix.output
+kix.problem @a_softmax_of_sums_stays_in_f32 version 1 {
+  %x = kix.input f32[4, 90]
+  %sums = kix.cumulative sum(%x, axis = 1)
+  %y = kix.softmax(%sums, axis = 1)
+  kix.output %y
+}
