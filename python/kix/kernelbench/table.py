@@ -94,7 +94,7 @@ def _speed_cells(estimate: Result, measured: Measured | None) -> Row:
         row["speedup"] = measured.eager_us / estimate["us"]
         if _loses_most_work(measured.work, done):
             row["flag"] = "rewritten"
-    convolutions = _PEAK_F16 if estimate["has_f16"] else _PEAK_TF32
+    convolutions = _PEAK_F16 if estimate.get("has_f16", True) else _PEAK_TF32
     row["peak_us"] = max(_times(done, (_PEAK_BYTES, convolutions, _PEAK_F16 / 3)))
     return row | {"floor_us": _floor_us(done), "over_floor": estimate["us"] / _floor_us(done)}
 
