@@ -15,8 +15,6 @@ constexpr int64_t kMostSplitDepth = 64;
 /// Of the maps between the contraction and the fold, which run twice as well.
 constexpr int64_t kMostCost = 80;
 constexpr size_t kMostMaps = 2;
-/// It keeps equal ops from being merged again.
-constexpr StringLiteral kCopyAttr = "recomputed";
 
 /// The one read of the body that has an element for each of its points.
 ReadOp soleFullReadOf(Region &body) {

@@ -1,6 +1,7 @@
 #include "Siblings.h"
 
 #include "BodyBuilder.h"
+#include "Recompute.h"
 
 using namespace mlir;
 
@@ -84,7 +85,8 @@ bool mergeSiblings(ProblemOp problem, GraphChoices &choices) {
   llvm::MapVector<Value, SmallVector<ContractOp>> byInput;
   for (ContractOp contract : problem.getBody()->getOps<ContractOp>())
     if (auto reads = contract.getLhs().getOps<ReadOp>();
-        llvm::hasSingleElement(reads) && productOf(iterationShapeOf(contract.getLhs())) > 0)
+        llvm::hasSingleElement(reads) && !contract->hasAttr(kCopyAttr) &&
+        productOf(iterationShapeOf(contract.getLhs())) > 0)
       byInput[(*reads.begin()).getSource()].push_back(contract);
 
   SmallVector<SmallVector<ContractOp>> families;
