@@ -134,7 +134,8 @@ TEST(Chain, AValueThatIsNotFiniteSpoilsOnlyItsColumn) {
       options.gpu.sms = 3;
       Program program = problem.compile(options, onTensorCores()).program;
       if (precision == Precision::Eager)
-        EXPECT_EQ(problem.tileIr(options, onTensorCores()).find("pack_values") == std::string::npos, !axes.empty());
+        EXPECT_EQ(problem.tileIr(options, onTensorCores()).find("pack_values") == std::string::npos,
+                  !axes.empty());
       ref::CheckResult result =
           ref::Checker(graph, precision).check(program, *openDevice("sim"), check);
       EXPECT_TRUE(result.passed()) << problem.name() << ": " << result.summary();
